@@ -1,10 +1,12 @@
 """An engine under load, then loaded and closed many times: python -m benchmarks.endurance
 
-It measures the whole GPU's memory, so nothing else may be using it. It needs Linux.
+It needs Linux and nvidia-smi.
 """
 
+import csv
 import os
 import random
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,7 +18,6 @@ import torch
 import trtdsl
 from tests.support.checks import expected
 from tests.support.randomise import randomise
-from trtdsl.runtime.cuda import call, find_gpu
 from trtdsl.verify import difference
 from weights.classic_unet import ClassicUNet
 
@@ -31,11 +32,11 @@ MOST_GROWTH = 32
 
 
 def memory() -> tuple[float, float]:
-    """The MiB in use on the host, and on the GPU."""
-    with find_gpu().context:
-        free, total = call("cuMemGetInfo")
+    """The MiB that this process has on the host, and on the GPU."""
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    by_process = dict(csv.reader(subprocess.check_output(query, text=True).splitlines()))
     pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20, (total - free) / 2**20
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20, float(by_process[str(os.getpid())])
 
 
 def holds(title: str, one_round: Callable[[], int]) -> bool:

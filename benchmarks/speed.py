@@ -50,6 +50,7 @@ def prepare(
     ]
     expected = run_module(copy.deepcopy(model).cuda(), data, len(net.outputs))
     sized = specialise(graph, settings.profiles[0].opt)
+    torch.cuda.empty_cache()
     timers, facts = {}, {"flops": sum(map(count_flops, sized.layers))}
     for runner in runners:
         if runner.timer is None or runner.results is None:
@@ -65,6 +66,7 @@ def prepare(
         )
     for timer in timers.values():
         timer()
+    torch.cuda.empty_cache()  # cuDNN's search leaves gigabytes there, and others need them
     return timers, facts
 
 

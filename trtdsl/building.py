@@ -35,13 +35,16 @@ def settle(
     refittable: bool = False,
     tensorrt: str | None = None,
     device: int = 0,
+    optimization_level: int = 3,
 ) -> tuple[Graph, Settings]:
     """The settings, and the graph with the multiples that its sizes are known to be."""
     check_choice("precision", precision, PRECISIONS)
-    release, gpu = find_release(tensorrt), ""
+    if type(optimization_level) is not int or not 0 <= optimization_level <= 5:
+        raise TrtDslError(f"optimization_level must be 0 to 5, not {optimization_level!r}.")
+    release, gpu = find_release(tensorrt), None
     if not release.has_runtime_cache:
         try:
-            gpu = str(find_gpu(device))
+            gpu = find_gpu(device)
         except NoGpuError as error:
             raise NoGpuError(
                 f'{release} builds on a GPU; with tensorrt="rtx", or TRTDSL_TENSORRT=rtx, none is '
@@ -51,7 +54,11 @@ def settle(
         raise NoGpuError(f"{release} builds a refittable engine only on a GPU, and there is none.")
     graph, profiles = choose_profiles(graph, shape, modest=not release.sizes_memory_by_shape)
     chosen = default_speedups(release.is_rtx, precision)
-    settings = Settings(release, precision, bool(tf32), profiles, chosen, refittable, gpu, device)
+    settings = Settings(
+        release, precision, bool(tf32), profiles, chosen, refittable, device, optimization_level
+    )
+    if gpu:
+        settings = dataclasses.replace(settings, gpu=str(gpu), on_gpu=gpu.context)
     if rewrites == "tune":
         chosen = tuned_speedups(graph, settings)
     elif rewrites is not True:

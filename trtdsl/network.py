@@ -159,15 +159,17 @@ class Network:
         cache: bool = True,
         tensorrt: Literal["classic", "rtx"] | None = None,
         device: int = 0,
+        optimization_level: int = 3,
     ) -> Engine:
         """Build an engine for a shape, a Range, a list of those, or by default a wide range.
 
         Inputs and outputs keep their types; `precision` is that of the layers between. `tf32`
         lets FP32 convolutions and matrix products round their inputs to 10 bits. With `verify`, a
         GPU and PyTorch, the engine is checked against `evaluate`. `rewrites` is True for the usual
-        speed-ups, False, a list of names, or "tune" to time them on this GPU.
+        speed-ups, False, a list of names, or "tune" to time them on this GPU. Classic TensorRT
+        builds sooner at a lower `optimization_level`, from 0 to 5, and may find slower kernels.
         """
-        choices = tf32, rewrites, refittable, tensorrt, device
+        choices = tf32, rewrites, refittable, tensorrt, device, optimization_level
         graph, settings = building.settle(_complete(self), shape, precision, *choices)
         return building.build_engine(graph, self._plain_metadata(), settings, verify, cache)
 

@@ -11,6 +11,7 @@ import pytest
 
 import trtdsl
 from trtdsl import Network, Range, TrtDslError, ops
+from trtdsl.build.release import find_release
 from trtdsl.runtime.engine import pool_of
 from trtdsl.verify import difference
 from trtdsl.vision import Predictor
@@ -21,6 +22,9 @@ pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not CASES, reason="TRTDSL_CLASSIC_CASES isn't set"),
 ]
+
+QUICK = 1
+"""The optimization level for whole models, which take minutes at the usual one."""
 
 _IN_A_NEW_PROCESS = """
 import sys, numpy, trtdsl
@@ -35,7 +39,9 @@ def test_the_people_and_the_bus(name):
     if not (path := FOLDER / f"named/{name}.safetensors").exists():
         pytest.skip("the cases were written without TRTDSL_CHECKPOINTS")
     frame = np.load(FOLDER / "named/bus.npy")
-    engine = trtdsl.load_network(path).build_engine((1, *frame.shape), tensorrt="classic")
+    engine = trtdsl.load_network(path).build_engine(
+        (1, *frame.shape), tensorrt="classic", optimization_level=QUICK
+    )
     assert sorted(item.name for item in Predictor(engine)(frame)) == ["bus"] + ["person"] * 4
 
 
@@ -45,7 +51,14 @@ def test_case(path, tmp_path):
     inputs, wanted = ([data[k] for k in data if k.startswith(side)] for side in ("in", "out"))
     net = trtdsl.load_network(path.with_suffix(".safetensors"))
     shapes = {name: Range(*corners) for name, corners in case["shapes"].items()}
-    with net.build_engine(shapes, case["precision"], tf32=False, tensorrt="classic") as engine:
+    level = QUICK if case["name"].startswith("model") else 3
+    options = {"tf32": False, "tensorrt": "classic", "optimization_level": level}
+    samples_a_volume = "grid_sample" in case["name"] and inputs[0].ndim == 5
+    if samples_a_volume and "TensorRT 8" in str(find_release("classic")):
+        with pytest.raises(TrtDslError, match="Volumes need"):
+            net.build_engine(shapes, **options)
+        return
+    with net.build_engine(shapes, case["precision"], **options) as engine:
         if case["name"].startswith("plugin"):
             engine.save(tmp_path / "e")
             files = tmp_path / "e", path.with_suffix(".npz"), tmp_path / "out.npz"

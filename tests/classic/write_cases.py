@@ -15,11 +15,9 @@ import torch.nn.functional as F
 from tests.ops import test_table as table
 from tests.support.checks import ROOT, expected, listed, network
 from tests.support.families import FAMILIES, bus_photo
-from tests.support.randomise import randomise
 from tests.support.resize_cases import make_case
 from trtdsl import Range, models, ops, quantize
 from trtdsl.vision import for_frames, read_image
-from weights.classic_unet import ClassicUNet
 
 
 def write(folder, name, net, inputs, wanted, shapes=None, precision="fp32", tolerance=1e-5):
@@ -78,6 +76,8 @@ def plugins():
     boxes = torch.cat([corners, corners + 30], 2)
     net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.5, 100), boxes.shape, scores.shape)
     yield "plugin: EfficientNMS", net, [boxes, scores], net.evaluate(boxes, scores)
+    net = network(lambda x, y: ops.nms(x, y[..., 0], 0.4).counts, boxes.shape, scores.shape)
+    yield "NMS with no plugin", net, [boxes, scores], net.evaluate(boxes, scores)
 
 
 def whole_models():
@@ -95,9 +95,6 @@ def whole_models():
 def main(folder):
     torch.manual_seed(0)
     (named := folder / "named").mkdir(parents=True)
-    classic = models.unet(randomise(ClassicUNet(), x := torch.rand(1, 3, 96, 96)))
-    classic.save(named / "classic-fp16.safetensors")
-    quantize(classic, x).save(named / "classic-int8.safetensors")
     if checkpoints := os.environ.get("TRTDSL_CHECKPOINTS"):
         yolo = models.yolo(Path(checkpoints, "yolov5n-coco.pt"))
         for_frames(yolo, size=(640, 480), nms_plugin=True).save(named / "yolo-plugin.safetensors")

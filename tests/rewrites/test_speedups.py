@@ -81,6 +81,58 @@ def test_transposed_convolutions(height, width, geometry, outputs):
     check(decoder, 1, 5, height, width)
 
 
+def pooled_stem(x, kernel=7, stride=2):
+    y = conv(x, 32, kernel, stride)
+    return y, ops.max_pool2d(y, 3, 2, 1)
+
+
+@given(sides, sides, kernels, st.integers(1, 2), st.sampled_from([1, 2, 4, 4]))
+def test_a_stem_before_pooling(height, width, kernel, stride, step):
+    check(lambda x: pooled_stem(x, kernel, stride), 2, 3, height * step, width * step)
+
+
+@given(sides, sides, st.integers(1, 4), kernels, st.integers(0, 3), st.integers(1, 2))
+def test_stems_of_stride_one(height, width, channels, kernel, padding, dilation):
+    check(lambda x: conv(x, 32, kernel, 1, padding, dilation), 2, channels, height, width)
+
+
+@given(sides, sides, st.integers(2, 3), st.integers(0, 1), st.booleans())
+def test_pooling(height, width, kernel, padding, ceil_mode):
+    check(lambda x: ops.max_pool2d(x, kernel, 2, padding, 1, ceil_mode), 2, 5, height, width)
+
+
+def pyramid(x, middle, outputs, kernel, has_bias):
+    bias = torch.randn(middle) if has_bias else None
+    lateral = ops.conv2d(x, torch.randn(middle, x.shape[1], 1, 1), bias)
+    return conv(up(conv(x, middle, 3, 2)) + lateral, outputs, kernel)
+
+
+@given(sides, sides, widths, widths, kernels, st.booleans())
+def test_pyramids(height, width, middle, outputs, kernel, has_bias):
+    check(lambda x: pyramid(x, middle, outputs, kernel, has_bias), 2, 5, 2 * height, 2 * width)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from([1, 8, 32, 40]), st.sampled_from("cddgko")), max_size=5))
+def test_chains_of_awkward_widths(steps):
+    """After a Conv may come a Depthwise or Grouped one, a concat (K) or an Output."""
+
+    def chain(x):
+        results = []
+        for channels, then in steps:
+            x = ops.sigmoid(conv(x, channels))
+            if then in "dg":
+                groups = channels if then == "d" else min(channels, 2)
+                x = ops.conv2d(
+                    x, torch.randn(channels, channels // groups, 3, 3), None, 1, 1, 1, groups
+                )
+            x = ops.cat([x, conv(x, 8)], 1) if then == "k" else x
+            results += [x] * (then == "o")
+        return [*results, conv(x, 8, 1)]
+
+    check(chain, 1, 8, 4, 4)
+
+
 def two_halves(x):
     a, b = ops.silu(conv(x, 32, 1)).chunk(2, 1)
     return ops.cat([a, b, conv(b, 16)], 1)
@@ -107,7 +159,11 @@ EXAMPLES = {
     "add_before_upsampling": (8, added_maps),
     "sibling_convolutions": (8, lambda x: [ops.silu(conv(x, n)) for n in (8, 24)]),
     "split_convolutions": (8, two_halves),
-    "padded_channels": (8, lambda x: conv(x, 21)),
+    "padded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
+    "folded_laterals": (8, lambda x: pyramid(x, 32, 24, 3, True)),
+    "sliced_pooling": (3, pooled_stem),
+    "wide_pointwise": (256, lambda x: conv(x, 256, 1)),
+    "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),
 }
 
 
@@ -133,7 +189,7 @@ def test_on_the_gpu(name, dynamic):
         Range(x.shape, (*x.shape[:2], 64, 64), (*x.shape[:2], 64, 64), 4) if dynamic else x.shape
     )
     engine = net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False)
-    assert name in engine.rewrites
+    assert (name in engine.rewrites) == (not dynamic or name != "uncast_group_norm")
     assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
 
 

@@ -99,7 +99,8 @@ class NetworkLowering:
                     self._shapes.add_result(tensor, x.shape)
                     self._tensors[x] = {self._release.dtype_name(tensor.dtype): tensor}
             except (LayerError, AttributeError, TypeError, ValueError, RuntimeError) as error:
-                cause = quote(errors) if errors else f" {error}"
+                cause = f" {error}" if isinstance(error, LayerError) or not errors else ""
+                cause += quote(errors) if errors else ""
                 raise TrtDslError(
                     f"TensorRT can't take the {node.op.kind} layer {node.name!r}.{cause}\n"
                     f"  at {node.source}"

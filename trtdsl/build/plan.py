@@ -3,7 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 from trtdsl.build.description import Description, Port
@@ -32,9 +33,12 @@ class Settings:
     profiles: Sequence[Profile]
     rewrites: Sequence[str] = ()
     refittable: bool = False
+    device: int = 0
+    optimization_level: int = 3
     gpu: str = ""
     """The GPU that kernels are timed on, where the release does that."""
-    device: int = 0
+    on_gpu: AbstractContextManager[None] = field(default=nullcontext(), repr=False)
+    """Makes that GPU the current one."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def lower(graph: Graph, settings: Settings, metadata: Mapping[str, Any]) -> Lowe
         graph, Target(settings.precision, settings.rewrites, release.is_rtx, emulate)
     )
 
-    builder = new_builder(release)
+    builder = new_builder(settings)
     lowering = NetworkLowering(release, release.new_network(builder), settings.precision, whole)
     lowering.add_graph(graph)
     if settings.refittable:
@@ -96,14 +100,18 @@ def build_plan(graph: Graph, settings: Settings, metadata: Mapping[str, Any]) ->
             is_quantised(graph),
         )
     if plan is None:
-        advice = " Update the NVIDIA driver." * any("CUDA error 222" in text for text in errors)
+        is_too_new = any("CUDA error 222" in text for text in errors)
+        advice = (
+            " Update the NVIDIA driver, or install tensorrt-rtx-cu12 in its place." * is_too_new
+        )
         details = quote(errors) + _blame(graph, errors)
         raise TrtDslError(f"{settings.release} failed to build the engine.{advice}{details}")
     return plan
 
 
-def new_builder(release: Release) -> Any:
-    with errors_logged() as errors:
+def new_builder(settings: Settings) -> Any:
+    release = settings.release
+    with settings.on_gpu, errors_logged() as errors:
         try:
             return release.trt.Builder(release.logger)
         except TypeError:  # which is how the bindings report a null pointer
@@ -133,13 +141,15 @@ def serialise(
             for name, port in dynamic.items():
                 profile.set_shape(name, *port.ranges[index].corners)
             config.add_optimization_profile(profile)
+    config.builder_optimization_level = settings.optimization_level
     if release.has_runtime_cache:
-        plan = run_builder(release.trt, builder, network, config, owner)
+        plan = run_builder(release.trt, builder, network, config, owner, settings.on_gpu)
     else:
-        entry = CacheEntry("timings", str(release), settings.gpu)
-        timings = config.create_timing_cache(entry.read() or b"")
-        config.set_timing_cache(timings, False)
-        plan = run_builder(release.trt, builder, network, config, owner)
+        entry = CacheEntry("timings", str(release), settings.gpu, settings.optimization_level)
+        with settings.on_gpu:
+            timings = config.create_timing_cache(entry.read() or b"")
+            config.set_timing_cache(timings, False)
+        plan = run_builder(release.trt, builder, network, config, owner, settings.on_gpu)
         entry.write(bytes(config.get_timing_cache().serialize()))
     return None if plan is None else bytes(plan)
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 _QUIET_SECONDS = 1.0
@@ -38,19 +38,29 @@ def showing(text: str) -> Iterator[Status]:
         yield status
 
 
-def run_builder(trt: Any, builder: Any, network: Any, config: Any, owner: object) -> Any:
+def run_builder(
+    trt: Any,
+    builder: Any,
+    network: Any,
+    config: Any,
+    owner: object,
+    on_gpu: AbstractContextManager[None],
+) -> Any:
     """The serialised plan, or None if the build failed. `owner` holds the network's weights.
 
     Ctrl-C returns at once. The builder stops at its next step, or in TensorRT 8 at its end.
     """
+
+    def build(_: object) -> Any:
+        with on_gpu:
+            return builder.build_serialized_network(network, config)
+
     stop, worker = threading.Event(), ThreadPoolExecutor(1, "trtdsl-builder")
     with showing("Building the engine") as status:
         if hasattr(trt, "IProgressMonitor"):
             config.progress_monitor = _monitor(trt, status, stop)
         try:
-            return worker.submit(
-                lambda _: builder.build_serialized_network(network, config), owner
-            ).result()
+            return worker.submit(build, owner).result()
         finally:
             stop.set()
             worker.shutdown(wait=False)

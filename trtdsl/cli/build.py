@@ -41,6 +41,9 @@ def build(
         Path | None, typer.Option(help="Instead of building, give this engine MODEL's weights.")
     ] = None,
     cache: Annotated[bool, typer.Option(help="Reuse an engine that was built before.")] = True,
+    optimization_level: Annotated[
+        int, typer.Option(help="From 0 to 5: how long classic TensorRT looks for fast kernels.")
+    ] = 3,
     weights: o.WeightsFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
@@ -68,6 +71,7 @@ def build(
             rewrites=chosen,
             refittable=refittable,
             cache=cache,
+            optimization_level=optimization_level,
         )
     engine.save(output)
     seconds = time.perf_counter() - start

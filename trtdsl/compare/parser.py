@@ -123,7 +123,7 @@ def engine_from_onnx(path: PathLike, graph: Graph, settings: Settings) -> Engine
     """Its inputs and outputs are matched to ours by position."""
     read_file(path, 0)
     ours = _ports(graph, settings)
-    release, builder = settings.release, new_builder(settings.release)
+    release, builder = settings.release, new_builder(settings)
     network = release.new_network(builder)
     parser = release.trt.OnnxParser(network, release.logger)
     if not parser.parse_from_file(str(path)):

@@ -158,9 +158,13 @@ class LayerNorm(Norm, tag="layer_norm"):
 
 
 def _per_channel(op: Norm, b: Lowering, x: ITensor, groups: int) -> ITensor:
-    ndim = b.output.ndim
-    scale, shift = op.affine((1, int(b.output.shape[1])) + (1,) * (ndim - 2))
-    return b.normalise(x, scale, shift, (1 << ndim) - 4, groups, op.eps)
+    shape = b.output.shape
+    extra = (1,) * (4 - len(shape))  # TensorRT 8.6 wants four dimensions
+    ndim = len(shape + extra)
+    scale, shift = op.affine((1, int(shape[1])) + (1,) * (ndim - 2))
+    x = b.reshape(x, shape + extra) if extra else x
+    y = b.normalise(x, scale, shift, (1 << ndim) - 4, groups, op.eps)
+    return b.reshape(y, shape) if extra else y
 
 
 def _affine(weight: ArrayLike | None, bias: ArrayLike | None) -> tuple[Array | None, Array | None]:

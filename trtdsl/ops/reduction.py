@@ -16,7 +16,7 @@ from trtdsl.graph.size import Size, bounds, product
 from trtdsl.graph.spec import FLOATS, Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import Ints, axis, check_float, check_sizes, flat, plain
-from trtdsl.ops.elementwise import sqrt
+from trtdsl.ops.elementwise import eq, sqrt
 from trtdsl.ops.promotion import cast
 from trtdsl.optional import torch
 
@@ -79,6 +79,13 @@ class TopK(Op, tag="topk"):
         require(bounds(self.k)[0] <= _MAX_K, f"TensorRT finds at most {_MAX_K} elements.")
         shape = (*x.shape[:dim], self.k, *x.shape[dim + 1 :])
         return Spec(shape, x.dtype), Spec(shape, "int64")
+
+    def expand(self, x: Tensor) -> tuple[Tensor, Tensor] | None:
+        """TensorRT 8.6 ranks only floats, which don't hold every integer."""
+        if x.dtype in FLOATS or self.k != 1:
+            return None
+        best = (amax if self.largest else amin)(x, self.dim, keepdim=True)
+        return best, argmax(cast(eq(x, best), "float32"), self.dim, keepdim=True)
 
     def lower(self, b: Lowering, x: ITensor) -> list[ITensor]:
         shape, dim = b.inputs[0].shape, self.dim % b.output.ndim

@@ -40,6 +40,7 @@ class GridSample(Op, tag="grid_sample"):
 
     def lower(self, b: Lowering, x: ITensor, grid: ITensor) -> ITensor:
         layer = b.net.add_grid_sample(x, grid)
+        require(layer is not None, "Volumes need TensorRT-RTX, or a newer classic TensorRT.")
         layer.interpolation_mode = getattr(b.trt.InterpolationMode, _MODES[self.mode])
         layer.sample_mode = getattr(b.trt.SampleMode, _PADDING_MODES[self.padding_mode])
         layer.align_corners = self.align_corners

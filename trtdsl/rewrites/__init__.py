@@ -15,19 +15,23 @@ from trtdsl.rewrites.conv_before_upsampling import (
 )
 from trtdsl.rewrites.expand import expand
 from trtdsl.rewrites.fold_batch_norm import fold_batch_norm
+from trtdsl.rewrites.folded_laterals import folded_laterals
 from trtdsl.rewrites.packed_deconvolution import packed_deconvolution
 from trtdsl.rewrites.packed_stem import packed_stem
 from trtdsl.rewrites.padded_channels import padded_channels
 from trtdsl.rewrites.plugin_choice import choose_plugin_forms
 from trtdsl.rewrites.repeated_sizes import merge_repeated_sizes
 from trtdsl.rewrites.sibling_convolutions import sibling_convolutions
+from trtdsl.rewrites.sliced_pooling import sliced_pooling
 from trtdsl.rewrites.split_convolutions import split_convolutions
 from trtdsl.rewrites.stay_packed import stay_packed
+from trtdsl.rewrites.uncast_group_norm import uncast_group_norm
 from trtdsl.rewrites.unfolded_stem import unfolded_stem
 from trtdsl.rewrites.unsafe_additions import avoid_unsafe_additions
 from trtdsl.rewrites.unsafe_deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.rewrites.unsafe_padding import avoid_unsafe_padding
 from trtdsl.rewrites.unsafe_resizes import avoid_unsafe_resizes
+from trtdsl.rewrites.wide_pointwise import wide_pointwise
 from trtdsl.rewrites.without_tf32 import without_tf32
 
 SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
@@ -35,14 +39,18 @@ SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
     for function in (
         packed_stem,
         unfolded_stem,
+        folded_laterals,
         conv_before_upsampling,
         pointwise_before_upsampling,
         packed_deconvolution,
         stay_packed,
+        sliced_pooling,
         add_before_upsampling,
         sibling_convolutions,
         split_convolutions,
         padded_channels,
+        wide_pointwise,
+        uncast_group_norm,
     )
 }
 """The optional rewrites, in the order they run. Each returns its argument if nothing matches."""
@@ -50,7 +58,8 @@ SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
 
 def default_speedups(is_rtx: bool, precision: Precision) -> list[str]:
     """The ones that have paid where they were measured."""
-    usual = ["packed_stem", "conv_before_upsampling", "stay_packed", "add_before_upsampling"]
+    doubtful = pointwise_before_upsampling, sibling_convolutions, split_convolutions
+    usual = [name for name, speedup in SPEEDUPS.items() if speedup not in doubtful]
     return usual if is_rtx and precision != "fp32" else []
 
 
@@ -89,7 +98,9 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
     graph = expand(graph)
     if target.is_rtx:
         graph = expand(avoid_unsafe_deconvolutions(avoid_unsafe_resizes(graph)))
-        graph = merge_repeated_sizes(avoid_unsafe_padding(graph))
+    graph = avoid_unsafe_padding(graph)
+    if target.is_rtx:
+        graph = merge_repeated_sizes(graph)
     if target.emulate_fp32:
         graph = without_tf32(graph, target.precision)
     return (avoid_unsafe_additions(graph, target.precision) if target.is_rtx else graph), fired

@@ -31,7 +31,7 @@ def _rewritten(graph: Graph, pointwise: bool) -> Graph:
         if op.stride[0] != 1 or shape[2:] != inputs[0].shape[2:]:
             return None
         parts = packing.pieces(op, inputs[0])
-        if not any(_small_form(x) is not None for _, x in parts):
+        if not any(small_form(x) is not None for _, x in parts):
             return None
         stays_packed = not pointwise and len(op.weight) <= packing.NARROW
         first, *others = (_part(conv, x, shape, stays_packed) for conv, x in parts)
@@ -42,7 +42,7 @@ def _rewritten(graph: Graph, pointwise: bool) -> Graph:
 
 
 def _part(op: Conv, x: Tensor, shape: Shape, packed: bool) -> Tensor:
-    if (small := _small_form(x)) is None:
+    if (small := small_form(x)) is None:
         return packing.convolve_blocks(op, x, (1, 2), shape) if packed else apply(op, x)
     if packed:
         return packing.convolve_blocks(op, small, (2, 2), shape, repeated=True)
@@ -53,7 +53,8 @@ def _part(op: Conv, x: Tensor, shape: Shape, packed: bool) -> Tensor:
     return packing.unpack(early)[..., 1:-1, 1:-1]
 
 
-def _small_form(x: Tensor) -> Tensor | None:
+def small_form(x: Tensor) -> Tensor | None:
+    """The map that `x` is a nearest ×2 of, if any."""
     node = node_of(x)
     if not isinstance(node.op, Interpolate) or not node.op.mode.startswith("nearest"):
         return None

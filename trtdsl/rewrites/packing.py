@@ -11,6 +11,7 @@ from typing import TypeGuard
 import numpy as np
 
 from trtdsl import ops
+from trtdsl.arrays import Array
 from trtdsl.graph.apply import apply
 from trtdsl.graph.op import Op
 from trtdsl.graph.size import Shape
@@ -64,6 +65,12 @@ def divides(block: int, shape: Shape) -> bool:
     return all(size % block == 0 for size in shape[2:])
 
 
+def widened(array: Array, axis: int, size: int) -> Array:
+    """With zeros added at the end of an axis, up to that size."""
+    margins = [(0, size - old if dim == axis else 0) for dim, old in enumerate(array.shape)]
+    return array if array.shape[axis] == size else np.pad(array, margins)
+
+
 def pieces(op: Conv, x: Tensor) -> list[tuple[Conv, Tensor]]:
     """If `x` is a concat of channels, a convolution for each part. The first has the bias."""
     node = node_of(x)
@@ -109,9 +116,8 @@ def convolve_blocks(
     # From (output, input, then for each axis: output place, input place, tap).
     weight = weight.transpose(2, 5, 0, 3, 6, 1, 4, 7)
     weight = weight.reshape(outer * outer * len(op.weight), -1, *weight.shape[-2:])
-    weight = np.pad(weight, [(0, 0), (0, int(x.shape[1]) - weight.shape[1]), (0, 0), (0, 0)])
     bias = None if op.bias is None else np.tile(op.bias, outer * outer)
-    return ops.conv2d(x, weight, bias, stride, margins)
+    return ops.conv2d(x, widened(weight, 1, int(x.shape[1])), bias, stride, margins)
 
 
 def keeps_pace(op: Conv, x: Tensor, shape: Shape) -> bool:

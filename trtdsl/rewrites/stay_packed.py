@@ -10,10 +10,10 @@ from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.activation import Activation
 from trtdsl.ops.convolution import Conv
 from trtdsl.ops.elementwise import Binary, Unary
-from trtdsl.ops.pooling import MaxPool
 from trtdsl.ops.reduction import TopK
 from trtdsl.rewrites import packing
 from trtdsl.rewrites.packing import packed_form, unpack
+from trtdsl.rewrites.sliced_pooling import pools_by_two
 
 
 def stay_packed(graph: Graph) -> Graph:
@@ -29,7 +29,7 @@ def stay_packed(graph: Graph) -> Graph:
             given = [x for x in others if x is not None]
             return unpack(apply(op, *given)) if len(given) == len(inputs) else None
         blocks = first.reshape(first.shape[0], 4, first.shape[1] // 4, *first.shape[2:])
-        if isinstance(op, MaxPool) and _halves(op):
+        if pools_by_two(op, 2):
             return blocks.amax(1)
         if isinstance(op, TopK) and (op.k, op.dim % 4) == (1, 1):
             return [unpack(x.flatten(1, 2)) for x in apply_many(op.with_arguments(dim=2), blocks)]
@@ -55,7 +55,3 @@ def _convolved(op: Conv, x: Tensor, shape: Shape) -> Tensor | None:
     )
     total = sum(others, first)
     return unpack(total) if stays else total
-
-
-def _halves(op: MaxPool) -> bool:
-    return op.reach == op.stride == (2, 2) and op.padding == (0, 0) and not op.return_indices

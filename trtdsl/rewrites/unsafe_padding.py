@@ -1,4 +1,7 @@
-"""Steering round a TensorRT-RTX fault: constant padding that goes into a concat stays unwritten."""
+"""Steering round two faults with constant padding that goes into a concat.
+
+TensorRT-RTX leaves it unwritten, and TensorRT 8.6 can fail to build it.
+"""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,80 @@
+"""On classic TensorRT, INT8 and the rewrites against plain FP16.
+
+    python -m benchmarks.classic write FOLDER
+    python -m benchmarks.classic time FOLDER [NAME ...]
+
+The second step needs no PyTorch. It builds its engines side by side, then times them in turns.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+from pathlib import Path
+
+import trtdsl
+from trtdsl.rewrites import default_speedups
+from trtdsl.runtime.timing import graph_replay, interleaved, layer_times, usual_inputs
+from trtdsl.verify import difference
+
+RACES = {
+    "UNet, bilinear": ((8, 3, 512, 512), "int8"),
+    "Unet, ResNet-34": ((1, 3, 512, 512), "rewritten"),
+    "YOLOv8n": ((1, 3, 640, 640), "rewritten"),
+}
+"""The shape of each network's input, and the form of it that races the plain one."""
+OPTIMIZATION_LEVEL = 2
+
+
+def write(folder: Path, names: list[str]) -> None:
+    import torch
+
+    from benchmarks.suite import SUITE
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        net, form = trtdsl.models.load(SUITE[name][0]()), RACES[name][1]
+        net.save(folder / f"{name}.plain")
+        other = trtdsl.quantize(net, torch.rand(1, 3, 96, 96)) if form == "int8" else net
+        other.save(folder / f"{name}.{form}")
+
+
+def build(folder: Path, name: str, form: str) -> trtdsl.Engine:
+    return trtdsl.load_network(folder / f"{name}.{form}").build_engine(
+        RACES[name][0],
+        verify=False,
+        rewrites=default_speedups(True, "fp16") if form == "rewritten" else False,
+        tensorrt="classic",
+        optimization_level=OPTIMIZATION_LEVEL,
+    )
+
+
+def race(name: str, plain: trtdsl.Engine, other: trtdsl.Engine) -> None:
+    engines, inputs = {"plain": plain, RACES[name][1]: other}, usual_inputs(plain)
+    with contextlib.ExitStack() as stack:
+        timers = {form: stack.enter_context(graph_replay(e, inputs)) for form, e in engines.items()}
+        times = interleaved(timers, 30)
+    before, after = (latency.median for latency in times.values())
+    error = difference(other(inputs), plain(inputs))
+    print(f"{name}: {before / after:.2f}× as fast, with results that differ by {error:.2g}")
+    for form, engine in engines.items():
+        layers = sorted(layer_times(engine, inputs).items(), key=lambda item: -item[1])
+        print(f"  {form}: {times[form]}, in {len(layers)} layers. The slowest:")
+        print("\n".join(f"    {ms:.3f} ms  {layer[:100]}" for layer, ms in layers[:8]))
+
+
+def time(folder: Path, names: list[str]) -> None:
+    jobs = [(folder, name, form) for name in names for form in ("plain", RACES[name][1])]
+    with multiprocessing.get_context("spawn").Pool(len(jobs)) as pool:
+        engines = pool.starmap(build, jobs)
+    for name, plain, other in zip(names, engines[::2], engines[1::2], strict=True):
+        race(name, plain, other)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=["write", "time"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=[""], help="parts of the networks' names")
+    options = parser.parse_args()
+    chosen = [name for name in RACES if any(part in name for part in options.names)]
+    (write if options.step == "write" else time)(options.folder, chosen)

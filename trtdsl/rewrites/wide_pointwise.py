@@ -1,0 +1,22 @@
+"""A wide 1×1 convolution stays a convolution.
+
+TensorRT-RTX would make it a matrix product, with a copy on either side. It doesn't if there is a
+dilation, which means nothing to a 1×1 kernel.
+"""
+
+from collections.abc import Sequence
+
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.rewrites.packing import is_plain_conv
+
+
+def wide_pointwise(graph: Graph) -> Graph:
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        if not is_plain_conv(op := node.op) or max(*op.reach, *op.stride) > 1:
+            return None
+        is_wide = min(op.weight.shape[:2]) >= 256
+        return redo(node, inputs, op=op.with_arguments(dilation=(2, 2))) if is_wide else None
+
+    return rewrite_where(graph, visit)
