@@ -3,12 +3,11 @@
     python -m benchmarks.classic write FOLDER
     python -m benchmarks.classic time FOLDER [NAME ...]
 
-The second step needs no PyTorch. It builds its engines side by side, then times them in turns.
+The second step needs no PyTorch. Nothing else should use the GPU, as the builder times kernels.
 """
 
 import argparse
 import contextlib
-import multiprocessing
 from pathlib import Path
 
 import trtdsl
@@ -39,6 +38,7 @@ def write(folder: Path, names: list[str]) -> None:
 
 
 def build(folder: Path, name: str, form: str) -> trtdsl.Engine:
+    print(f"Building {name}, {form}", flush=True)
     return trtdsl.load_network(folder / f"{name}.{form}").build_engine(
         RACES[name][0],
         verify=False,
@@ -63,11 +63,8 @@ def race(name: str, plain: trtdsl.Engine, other: trtdsl.Engine) -> None:
 
 
 def time(folder: Path, names: list[str]) -> None:
-    jobs = [(folder, name, form) for name in names for form in ("plain", RACES[name][1])]
-    with multiprocessing.get_context("spawn").Pool(len(jobs)) as pool:
-        engines = pool.starmap(build, jobs)
-    for name, plain, other in zip(names, engines[::2], engines[1::2], strict=True):
-        race(name, plain, other)
+    for name in names:
+        race(name, *(build(folder, name, form) for form in ("plain", RACES[name][1])))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.skipif(not CASES, reason="TRTDSL_CLASSIC_CASES isn't set"),
 ]
 
-QUICK = 1
+QUICK = 0
 """The optimization level for whole models, which take minutes at the usual one."""
 
 _IN_A_NEW_PROCESS = """

@@ -10,6 +10,9 @@ import trtdsl
 from tests.support.checks import ROOT, assert_close, error, network
 from tests.support.families import bus_photo
 from trtdsl import TrtDslError, TrtDslWarning, models, ops, quantize, rank_layers
+from trtdsl.graph.replay import specialise
+from trtdsl.network import graph_of
+from trtdsl.rewrites import Target, prepare
 from trtdsl.vision import Predictor
 
 PHOTO = ROOT / "weights/textures.png"
@@ -39,6 +42,18 @@ def test_a_concats_inputs_share_a_scale_and_the_ends_stay_float(textures):
         assert len({layers[name].arguments["scale"] for name in names}) == 1
     floats = [layer.name for layer in net.find(kind="conv2d") if not layer.arguments["int8"]]
     assert floats == ["inc.double_conv.0", "up1.conv.double_conv.3", "outc.conv"]
+
+
+def test_empty_padding_leaves_one_quantize_layer():
+    def padded(x):
+        x = ops.conv2d(x, torch.randn(8, 8, 1, 1))
+        x = ops.pad(x, (0, x.shape[3] % 2))
+        return ops.conv2d(ops.conv2d(x, torch.randn(8, 8, 1, 1)), torch.randn(8, 8, 1, 1))
+
+    graph = graph_of(quantize(network(padded, (1, 8, 4, "w")), [torch.randn(1, 8, 4, 5)]))
+    for width, count in (5, 3), (6, 2):
+        prepared, _ = prepare(specialise(graph, {"w": width}), Target(is_rtx=False))
+        assert [node.op.kind for node in prepared.layers].count("quantize") == count
 
 
 def residual(x):

@@ -82,8 +82,7 @@ def test_transposed_convolutions(height, width, geometry, outputs):
 
 
 def pooled_stem(x, kernel=7, stride=2):
-    y = conv(x, 32, kernel, stride)
-    return y, ops.max_pool2d(y, 3, 2, 1)
+    return ops.max_pool2d(conv(x, 32, kernel, stride), 3, 2, 1)
 
 
 @given(sides, sides, kernels, st.integers(1, 2), st.sampled_from([1, 2, 4, 4]))
@@ -162,9 +161,11 @@ EXAMPLES = {
     "padded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
     "folded_laterals": (8, lambda x: pyramid(x, 32, 24, 3, True)),
     "sliced_pooling": (3, pooled_stem),
-    "wide_pointwise": (256, lambda x: conv(x, 256, 1)),
+    "wide_pointwise": (8, lambda x: conv(ops.relu(conv(up(x), 256)), 256, 1)),
+    "copied_concats": (8, lambda x: conv(ops.cat([ops.silu(conv(x, 16)), x + 1], 1), 8)),
     "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),
 }
+FIXED_SIZES_ONLY = "wide_pointwise", "uncast_group_norm"
 
 
 def example(name):
@@ -189,7 +190,7 @@ def test_on_the_gpu(name, dynamic):
         Range(x.shape, (*x.shape[:2], 64, 64), (*x.shape[:2], 64, 64), 4) if dynamic else x.shape
     )
     engine = net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False)
-    assert (name in engine.rewrites) == (not dynamic or name != "uncast_group_norm")
+    assert (name in engine.rewrites) == (not dynamic or name not in FIXED_SIZES_ONLY)
     assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
 
 

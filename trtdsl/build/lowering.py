@@ -214,8 +214,8 @@ class NetworkLowering:
     def through_int8(self, x: ITensor, scales: Array, axis: int) -> ITensor:
         scale = self.constant(scales, self.float_type)
         pair = self._release.add_int8_pair(self.net, x, scale)
-        for layer in pair if scales.ndim else ():
-            layer.axis = axis
+        for layer in pair:
+            layer.axis = axis  # which TensorRT 8 wants even with one scale
         return pair[1].get_output(0)
 
     def plugin(

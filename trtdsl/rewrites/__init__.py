@@ -13,6 +13,7 @@ from trtdsl.rewrites.conv_before_upsampling import (
     conv_before_upsampling,
     pointwise_before_upsampling,
 )
+from trtdsl.rewrites.copied_concats import copied_concats
 from trtdsl.rewrites.expand import expand
 from trtdsl.rewrites.fold_batch_norm import fold_batch_norm
 from trtdsl.rewrites.folded_laterals import folded_laterals
@@ -20,6 +21,7 @@ from trtdsl.rewrites.packed_deconvolution import packed_deconvolution
 from trtdsl.rewrites.packed_stem import packed_stem
 from trtdsl.rewrites.padded_channels import padded_channels
 from trtdsl.rewrites.plugin_choice import choose_plugin_forms
+from trtdsl.rewrites.repeated_rounding import drop_repeated_rounding
 from trtdsl.rewrites.repeated_sizes import merge_repeated_sizes
 from trtdsl.rewrites.sibling_convolutions import sibling_convolutions
 from trtdsl.rewrites.sliced_pooling import sliced_pooling
@@ -49,6 +51,7 @@ SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
         sibling_convolutions,
         split_convolutions,
         padded_channels,
+        copied_concats,
         wide_pointwise,
         uncast_group_norm,
     )
@@ -58,7 +61,7 @@ SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
 
 def default_speedups(is_rtx: bool, precision: Precision) -> list[str]:
     """The ones that have paid where they were measured."""
-    doubtful = pointwise_before_upsampling, sibling_convolutions, split_convolutions
+    doubtful = pointwise_before_upsampling, sibling_convolutions, split_convolutions, copied_concats
     usual = [name for name, speedup in SPEEDUPS.items() if speedup not in doubtful]
     return usual if is_rtx and precision != "fp32" else []
 
@@ -95,7 +98,7 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
         if name in target.speedups and (faster := speedup(graph)) is not graph:
             graph = faster
             fired.append(name)
-    graph = expand(graph)
+    graph = drop_repeated_rounding(expand(graph))
     if target.is_rtx:
         graph = expand(avoid_unsafe_deconvolutions(avoid_unsafe_resizes(graph)))
     graph = avoid_unsafe_padding(graph)

@@ -12,9 +12,11 @@ from trtdsl.rewrites.sliced_pooling import pools_by_two
 
 
 def packed_stem(graph: Graph) -> Graph:
-    """Its result is packed too if it is narrow, or if pooling can read it that way."""
+    """Its result is packed too if it is narrow, or if only pooling reads it."""
     pools = [node for node in graph.layers if pools_by_two(node.op, 3)]
-    pooled = {_before_activation(node.inputs[0]) for node in pools}
+    pooled = {
+        _before_activation(node.inputs[0]) for node in pools if graph.uses[node.inputs[0]] == 1
+    }
 
     def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
         op, shape = node.op, node.specs[0].shape

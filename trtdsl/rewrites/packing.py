@@ -14,7 +14,7 @@ from trtdsl import ops
 from trtdsl.arrays import Array
 from trtdsl.graph.apply import apply
 from trtdsl.graph.op import Op
-from trtdsl.graph.size import Shape
+from trtdsl.graph.size import Shape, Size, product
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor, node_of
 from trtdsl.ops.convolution import Conv
@@ -63,6 +63,10 @@ def is_plain_conv(op: Op) -> TypeGuard[Conv]:
 
 def divides(block: int, shape: Shape) -> bool:
     return all(size % block == 0 for size in shape[2:])
+
+
+def count_pixels(shape: Shape) -> Size:
+    return product((shape[0], *shape[2:]))
 
 
 def widened(array: Array, axis: int, size: int) -> Array:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import redo, rewrite_where
-from trtdsl.graph.size import product
 from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.activation import Activation
 from trtdsl.ops.convolution import Conv
-from trtdsl.rewrites.packing import is_plain_conv, widened
+from trtdsl.rewrites.packing import count_pixels, is_plain_conv, widened
 
 _STEP = 32
 """The kernels take channels in steps of this, and a part step costs more than a whole one."""
@@ -51,8 +50,7 @@ def _convolutions_reading(graph: Graph) -> dict[Tensor, list[Conv]]:
 
 
 def _best_width(node: Node, inputs: int, readers: Sequence[Conv]) -> int:
-    batch, channels, *sizes = node.specs[0].shape
-    width, pixels = int(channels), product((batch, *sizes))
+    width, pixels = int(node.specs[0].shape[1]), count_pixels(node.specs[0].shape)
     if not readers or not is_plain_conv(node.op):
         return width
     if width > _STEP:

@@ -9,14 +9,20 @@ from collections.abc import Sequence
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.tensor import Node, Tensor
-from trtdsl.rewrites.packing import is_plain_conv
+from trtdsl.rewrites.packing import count_pixels, is_plain_conv
+
+_LEAST_PIXELS = 3000
+"""With fewer, the matrix product is faster, copies and all."""
 
 
 def wide_pointwise(graph: Graph) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         if not is_plain_conv(op := node.op) or max(*op.reach, *op.stride) > 1:
             return None
-        is_wide = min(op.weight.shape[:2]) >= 256
-        return redo(node, inputs, op=op.with_arguments(dilation=(2, 2))) if is_wide else None
+        if min(op.weight.shape[:2]) < 256:
+            return None
+        pixels = count_pixels(node.specs[0].shape)
+        pays = isinstance(pixels, int) and pixels >= _LEAST_PIXELS
+        return redo(node, inputs, op=op.with_arguments(dilation=(2, 2))) if pays else None
 
     return rewrite_where(graph, visit)
