@@ -42,7 +42,9 @@ def memory() -> tuple[float, float]:
 def holds(title: str, one_round: Callable[[], int]) -> bool:
     """A round returns how many of its results were wrong. The first, which warms up, is extra."""
     wrong, before, start = one_round(), memory(), time.perf_counter()
-    wrong += sum(one_round() for _ in range(ROUNDS))
+    for _ in range(ROUNDS):
+        wrong += one_round()
+        print("  {:.0f} MiB on the host, {:.0f} MiB on the GPU".format(*memory()), flush=True)
     host, device = (now - then for now, then in zip(memory(), before, strict=True))
     print(
         f"{title} in {time.perf_counter() - start:.0f} s: {wrong} wrong results, "

@@ -22,6 +22,8 @@ from trtdsl.runtime.streams import capture, new_stream
 
 _ALIGNMENT = 256
 _MAX_GRAPHS = 16
+_MAX_SHAPE_CHANGES = 100
+"""TensorRT-RTX keeps some 20 kB of host memory for each, until the context is destroyed."""
 
 
 class Lane:
@@ -31,7 +33,7 @@ class Lane:
         self._plan, gpu = plan, plan.gpu
         self._context = plan.new_context()
         self.stream = new_stream()
-        self.graph_launches = 0
+        self.graph_launches = self._shape_changes = 0
         self._scratch = Buffer(gpu)
         self._device: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
         self._pinned: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
@@ -52,6 +54,9 @@ class Lane:
     def set_shapes(self, shapes: list[tuple[int, ...]]) -> None:
         self._input_shapes = None
         self._drop_graphs()
+        self._shape_changes += 1
+        if self._shape_changes % _MAX_SHAPE_CHANGES == 0 and self._plan.release.is_rtx:
+            self._renew_context()
         context, given = self._context, dict(zip(self._plan.inputs, shapes, strict=True))
         profile = choose_range(self._plan.inputs, given)
         with self._plan.lock, errors_logged() as errors:
@@ -145,6 +150,11 @@ class Lane:
         for buffer in (self._scratch, *self._device.values(), *self._pinned.values()):
             buffer.free()
         driver().cuStreamDestroy(self.stream)
+
+    def _renew_context(self) -> None:
+        fresh = self._plan.new_context()
+        with self._plan.lock:
+            self._context = fresh
 
     def _enqueue(self, addresses: tuple[int, ...]) -> bool:
         ports: Mapping[str, Any] = self._plan.inputs | self._plan.outputs
