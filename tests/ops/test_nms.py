@@ -4,6 +4,9 @@ import torchvision
 
 from tests.support.checks import listed, network
 from trtdsl import Range, ops
+from trtdsl.network import graph_of
+from trtdsl.ops.suppression import box_overlaps
+from trtdsl.verify import evaluate_rounded
 
 on_both = pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 
@@ -54,3 +57,12 @@ def test_a_long_chain_is_settled_greedily(on_gpu):
 @on_both
 def test_too_few_candidates_are_reported(on_gpu):
     assert not runner(on_gpu, 900, candidates=64)(*crowd(900))[2].any()
+
+
+def test_large_boxes_overlap_even_in_fp16():
+    boxes = torch.tensor([[[0.0, 0, 3800, 2100], [40, 60, 3840, 2160], [0, 0, 2, 2]]])
+    net = network(lambda x: box_overlaps(x, 0.5)(ops.arange(3)[None]), boxes.shape)
+    results, overflows = evaluate_rounded(graph_of(net), {"x": boxes}, "fp16")
+    (overlaps,) = results.values()
+    assert not overflows
+    assert (overlaps[0] == (torchvision.ops.box_iou(*boxes[[0, 0]]) > 0.5).numpy()).all()

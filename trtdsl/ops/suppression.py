@@ -21,6 +21,9 @@ from trtdsl.ops.padding import pad
 from trtdsl.ops.reduction import topk
 from trtdsl.optional import torch
 
+_SHRINK = 2.0**-5
+"""Keeps areas within FP16, which TensorRT 8 may use against our wish. It changes no IoU."""
+
 
 @dataclass(frozen=True, eq=False)
 class Greedy(Op, tag="greedy"):
@@ -146,7 +149,7 @@ def nms(
 
 def box_overlaps(boxes: Tensor, iou_threshold: float) -> Callable[[Tensor], Tensor]:
     def overlaps(indices: Tensor) -> Tensor:
-        chosen = pick(boxes, indices)
+        chosen = pick(boxes, indices) * _SHRINK
         left, top, right, bottom = (chosen[..., side] for side in range(4))
         areas = (right - left) * (bottom - top)
         common = _shared(left, right) * _shared(top, bottom)
