@@ -22,7 +22,7 @@ from trtdsl import building
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module
 from trtdsl.network import graph_of
-from trtdsl.runtime.timing import host_clock, interleaved
+from trtdsl.runtime.timing import graph_replay, host_clock, interleaved, layer_times
 from trtdsl.vision import for_frames
 
 FRAME = cv2.resize(cv2.imread(str(bus_photo())), (1920, 1080))
@@ -37,9 +37,15 @@ def as_input(image: Any) -> torch.Tensor:
     return torch.from_numpy(image).cuda().flip(2).permute(2, 0, 1)[None].float().contiguous() / 255
 
 
-def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
-    a, b = interleaved({"ours": host_clock(ours), "theirs": host_clock(theirs)}, 100).values()
+def race(title: str, engine: trtdsl.Engine, theirs: Callable[[], Any]) -> None:
+    inputs = {"frames": FRAME[None]}
+    with graph_replay(engine, inputs) as alone:
+        timers = {"ours": host_clock(lambda: engine(inputs)), "theirs": host_clock(theirs)}
+        a, b, inside = interleaved(timers | {"alone": alone}, 100).values()
     print(f"{title}: {a} against {b}, {b.median / a.median:.2f}×")
+    print(f"  Without the copies, {inside}. The slowest layers:")
+    layers = sorted(layer_times(engine, inputs).items(), key=lambda item: -item[1])
+    print("\n".join(f"    {ms:.3f} ms  {layer[:100]}" for layer, ms in layers[:8]))
 
 
 def boxes(checkpoint: str) -> None:
@@ -54,7 +60,7 @@ def boxes(checkpoint: str) -> None:
         return found.cpu().numpy()
 
     counts = f"{engine(FRAME[None])['count'][0]} and {len(theirs())} objects"
-    race(f"Boxes ({counts})", lambda: engine(FRAME[None]), theirs)
+    race(f"Boxes ({counts})", engine, theirs)
 
 
 def mask() -> None:
@@ -69,7 +75,7 @@ def mask() -> None:
         return logits.argmax(1).byte().cpu().numpy()
 
     agreement = (engine(FRAME[None]) == theirs()).mean()
-    race(f"A mask ({agreement:.1%} alike)", lambda: engine(FRAME[None]), theirs)
+    race(f"A mask ({agreement:.1%} alike)", engine, theirs)
 
 
 if __name__ == "__main__":
