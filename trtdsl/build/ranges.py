@@ -214,7 +214,7 @@ def _add_defaults(graph: Graph, profile: Profile, modest: bool) -> None:
                 raise TrtDslError(f"No value of {name} suits every layer. Give shape= to see why.")
             for corner, wanted in ((profile.min, 1), (profile.opt, usual), (profile.max, most)):
                 matching = workable_sizes(name, ties, corner)
-                both = np.intersect1d(sizes, matching)
+                both = sizes[np.isin(sizes, matching)]
                 corner[name] = _nearest(both if len(both) else sizes, wanted)
             if not is_batch:
                 sides[name] = sizes
