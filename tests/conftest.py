@@ -1,5 +1,6 @@
 """PyTorch and Hypothesis are optional here, as tests/classic runs on a Python without them."""
 
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ from trtdsl.runtime.cuda import has_gpu
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)  # passes over all that PyTorch imports are slow
     if importlib.util.find_spec("hypothesis"):
         from hypothesis import settings
 

@@ -60,7 +60,8 @@ def test_agrees_with_torchvision(version):
         x = torch.rand(2, 3, *size)
         assert_same_boxes(source.evaluate(x), expected(model, x))
         assert_close(joined(raw_heads(source).evaluate(x)), raw[-1], 1e-4)
-    assert net.build_engine(verify=False).outputs["boxes"].shape == (-1, 300, 4)
+    shape, batch = (x.shape, 2) if version == 1 else (None, -1)
+    assert net.build_engine(shape, verify=False).outputs["boxes"].shape == (batch, 300, 4)
 
 
 @pytest.mark.gpu

@@ -46,7 +46,9 @@ def test_agrees_with_ultralytics(name):
     assert_close(raw_scores(models.yolo(model, part="head").evaluate(x)), raw, 1e-4)
     net = models.yolo(model.state_dict())
     assert_close(as_built(net, x.shape).evaluate(x), predictions, 1e-4)
-    assert net.build_engine(verify=False).outputs.keys() == net.outputs.keys()
+    is_large = name.endswith(("m", "l", "p2", "p6"))  # a fixed shape builds in half the time
+    engine = net.build_engine(x.shape if is_large else None, verify=False)
+    assert engine.outputs.keys() == net.outputs.keys()
 
 
 @pytest.mark.gpu
@@ -80,7 +82,7 @@ def test_a_fused_model_in_a_training_checkpoint(name, tmp_path):
     for source in (net, models.yolo(model.state_dict())):
         assert_close(source.evaluate(x), expected(model, x)[0], 1e-4)
     assert (net.metadata["names"][6], net.metadata["size"]) == ("thing 6", [320, 320])
-    assert net.build_engine(verify=False).metadata == net.metadata
+    assert net.build_engine(x.shape, verify=False).metadata == net.metadata
 
 
 @pytest.mark.parametrize(("part", "layers"), [("backbone", (4, 6, 9)), ("neck", (15, 18, 21))])
