@@ -11,8 +11,9 @@ import contextlib
 from pathlib import Path
 
 import trtdsl
+from benchmarks.layers import slowest_layers
 from trtdsl.rewrites import default_speedups
-from trtdsl.runtime.timing import graph_replay, interleaved, layer_times, usual_inputs
+from trtdsl.runtime.timing import graph_replay, interleaved, usual_inputs
 from trtdsl.verify import difference
 
 RACES = {
@@ -57,9 +58,7 @@ def race(name: str, plain: trtdsl.Engine, other: trtdsl.Engine) -> None:
     error = difference(other(inputs), plain(inputs))
     print(f"{name}: {before / after:.2f}× as fast, with results that differ by {error:.2g}")
     for form, engine in engines.items():
-        layers = sorted(layer_times(engine, inputs).items(), key=lambda item: -item[1])
-        print(f"  {form}: {times[form]}, in {len(layers)} layers. The slowest:")
-        print("\n".join(f"    {ms:.3f} ms  {layer[:100]}" for layer, ms in layers[:8]))
+        print(f"  {form}: {times[form]}. {slowest_layers(engine, inputs)}")
 
 
 def time(folder: Path, names: list[str]) -> None:

@@ -16,13 +16,14 @@ from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 
 import trtdsl
+from benchmarks.layers import slowest_layers
 from benchmarks.suite import SUITE
 from tests.support.families import bus_photo
 from trtdsl import building
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module
 from trtdsl.network import graph_of
-from trtdsl.runtime.timing import graph_replay, host_clock, interleaved, layer_times
+from trtdsl.runtime.timing import graph_replay, host_clock, interleaved
 from trtdsl.vision import for_frames
 
 FRAME = cv2.resize(cv2.imread(str(bus_photo())), (1920, 1080))
@@ -43,9 +44,7 @@ def race(title: str, engine: trtdsl.Engine, theirs: Callable[[], Any]) -> None:
         timers = {"ours": host_clock(lambda: engine(inputs)), "theirs": host_clock(theirs)}
         a, b, inside = interleaved(timers | {"alone": alone}, 100).values()
     print(f"{title}: {a} against {b}, {b.median / a.median:.2f}×")
-    print(f"  Without the copies, {inside}. The slowest layers:")
-    layers = sorted(layer_times(engine, inputs).items(), key=lambda item: -item[1])
-    print("\n".join(f"    {ms:.3f} ms  {layer[:100]}" for layer, ms in layers[:8]))
+    print(f"  Without the copies, {inside}. {slowest_layers(engine, inputs)}")
 
 
 def boxes(checkpoint: str) -> None:

@@ -19,7 +19,7 @@ from trtdsl.errors import LayerError, TrtDslError
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import ITensor
 from trtdsl.graph.saving import fingerprint
-from trtdsl.graph.size import Shape, Size
+from trtdsl.graph.size import Shape, Size, all_fixed
 from trtdsl.graph.spec import FLOATS, DType, Precision, Spec, dims
 from trtdsl.graph.tensor import Node, Tensor, node_of, spec_of
 from trtdsl.ops.constants import Constant
@@ -167,7 +167,7 @@ class NetworkLowering:
 
     def reshape(self, x: ITensor, shape: Shape) -> ITensor:
         layer = self.net.add_shuffle(x)
-        if _is_fixed(shape):
+        if all_fixed(shape):
             layer.reshape_dims = shape
         else:
             layer.set_input(1, self.sizes(shape))
@@ -175,9 +175,9 @@ class NetworkLowering:
 
     def slice(self, x: ITensor, start: Shape, shape: Shape, step: Shape) -> Any:
         parts = (start, shape, step)
-        layer = self.net.add_slice(x, *(p if _is_fixed(p) else [0] * len(p) for p in parts))
+        layer = self.net.add_slice(x, *(p if all_fixed(p) else [0] * len(p) for p in parts))
         for index, part in enumerate(parts, 1):
-            if not _is_fixed(part):
+            if not all_fixed(part):
                 layer.set_input(index, self.sizes(part))
         return layer
 
@@ -224,10 +224,6 @@ class NetworkLowering:
         creator = plugins.find_creator(self._release, name, version, namespace)
         made = plugins.make_plugin(self._release, creator, fields, self._plugin_data)
         return plugins.add_plugin(self._release, self.net, creator, made, xs)
-
-
-def _is_fixed(sizes: Shape) -> bool:
-    return all(isinstance(size, int) for size in sizes)
 
 
 def _check_shape(tensor: ITensor, spec: Spec) -> None:

@@ -8,7 +8,7 @@ from trtdsl.build.float_sizes import by_ratio_in_integers, scaled_in_integers
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.conditions import Condition
 from trtdsl.graph.op import ITensor, Lowering
-from trtdsl.graph.size import Bounds, Call, Shape, Size, Symbolic, bounds
+from trtdsl.graph.size import Bounds, Call, Shape, Size, Symbolic, all_fixed, bounds
 
 
 class ShapeTensors:
@@ -33,7 +33,7 @@ class ShapeTensors:
 
     def vector(self, sizes: Sequence[Size]) -> ITensor:
         if (key := tuple(sizes)) not in self._made:
-            if all(isinstance(size, int) for size in sizes):
+            if all_fixed(sizes):
                 self._made[key] = self._b.constant(sizes, self._b.carrier("int64"))
             elif len(sizes) == 1 and sizes[0] in self._holders:
                 x, axis = self._holders[sizes[0]]

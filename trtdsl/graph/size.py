@@ -139,6 +139,10 @@ def is_size(value: object) -> bool:
     return isinstance(value, Symbolic | numbers.Integral) and not isinstance(value, bool)
 
 
+def all_fixed(sizes: Iterable[Size]) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:

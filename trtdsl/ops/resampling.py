@@ -9,7 +9,7 @@ from typing import Any
 
 from trtdsl.graph.conditions import require
 from trtdsl.graph.op import ITensor, Lowering, Op
-from trtdsl.graph.size import Shape, scaled
+from trtdsl.graph.size import Shape, all_fixed, scaled
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import check_sizes, per_axis
@@ -62,7 +62,7 @@ def size_or_scale(size: Any, scale_factor: Any, axes: int) -> tuple[Any, Any]:
 def add_resize(b: Lowering, x: ITensor, mode: str, coordinates: str) -> Any:
     """A resize layer to the output's shape. Given scales instead, TensorRT rounds differently."""
     layer = b.net.add_resize(x)
-    if all(isinstance(size, int) for size in b.output.shape):
+    if all_fixed(b.output.shape):
         layer.shape = b.output.shape
     else:
         layer.set_input(1, b.sizes(b.output.shape))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.normalisation import GroupNorm
 
@@ -20,8 +21,7 @@ def uncast_group_norm(graph: Graph) -> Graph:
     """Only at fixed sizes: with a RetinaNet's run-time sizes, TensorRT-RTX's builder crashes."""
 
     def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        is_fixed = all(isinstance(size, int) for size in node.specs[0].shape)
-        if not isinstance(node.op, GroupNorm) or not is_fixed:
+        if not isinstance(node.op, GroupNorm) or not all_fixed(node.specs[0].shape):
             return None
         return redo(node, inputs, op=_UncastGroupNorm(**node.op.arguments))
 

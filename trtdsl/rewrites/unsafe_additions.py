@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from trtdsl import ops
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import rewrite_where
+from trtdsl.graph.size import all_fixed
 from trtdsl.graph.spec import Precision
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.convolution import Filter
@@ -21,9 +22,8 @@ def avoid_unsafe_additions(graph: Graph, precision: Precision) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
         if node.op.kind != "add" or inputs[0].shape != inputs[1].shape:
             return None
-        is_fixed = all(isinstance(size, int) for size in inputs[0].shape[2:])
         is_fused = any(is_fp32_filter(node_of(x)) for x in inputs)
-        return unfused_sum(inputs) if is_fixed and is_fused else None
+        return unfused_sum(inputs) if is_fused and all_fixed(inputs[0].shape[2:]) else None
 
     return rewrite_where(graph, visit)
 
