@@ -16,7 +16,7 @@ from tests.ops import test_table as table
 from tests.support.checks import ROOT, expected, listed, network
 from tests.support.families import FAMILIES, bus_photo
 from tests.support.resize_cases import make_case
-from trtdsl import Range, models, ops, quantize
+from trtdsl import Range, models, ops, quantize, scope
 from trtdsl.vision import for_frames, read_image
 
 
@@ -80,6 +80,24 @@ def plugins():
     yield "NMS with no plugin", net, [boxes, scores], net.evaluate(boxes, scores)
 
 
+def fp32_scopes():
+    """TensorRT 8 is only told which layers must stay out of FP16. Here that would overflow."""
+
+    def lengths(x):
+        x = ops.conv2d(x, np.ones((8, 8, 1, 1)))
+        with scope(precision="fp32"):
+            large = ops.topk(x.flatten(1), 64).values * 1000
+            return ops.sqrt((large[:, :, None] * large[:, None]).amax(1)) / 1000
+
+    x = torch.rand(2, 8, 16, 16)
+    net = network(lengths, x.shape)
+    yield "an FP32 scope", net, [x], net.evaluate(x), None, "fp16", 1e-2
+    corners, scores = torch.rand(2, 50, 2) * 1500, torch.rand(2, 50)
+    boxes = torch.cat([corners, corners + 900], 2)
+    net = network(lambda x, y: ops.nms(x, y, 0.4).counts, boxes.shape, scores.shape)
+    yield "NMS of large boxes", net, [boxes, scores], net.evaluate(boxes, scores), None, "fp16"
+
+
 def whole_models():
     net, photo = models.unet(ROOT / "weights/textures.safetensors"), ROOT / "weights/textures.png"
     x = read_image(photo)[None, None, ..., 0] / np.float32(255)
@@ -102,7 +120,7 @@ def main(folder):
             named / "yolo-int8.safetensors"
         )
         np.save(named / "bus.npy", read_image(bus_photo()))
-    for case in (*whole_models(), *plugins(), *operators()):
+    for case in (*whole_models(), *plugins(), *fp32_scopes(), *operators()):
         write(folder, *case)
 
 

@@ -100,6 +100,11 @@ def test_pooling(height, width, kernel, padding, ceil_mode):
     check(lambda x: ops.max_pool2d(x, kernel, 2, padding, 1, ceil_mode), 2, 5, height, width)
 
 
+@given(sides, sides, st.integers(1, 26), st.integers(-4, 3))
+def test_the_best_class_is_the_first_of_equals(height, width, classes, dim):
+    check(lambda x: ops.max(ops.floor(x), dim), 2, classes, height, width)
+
+
 def pyramid(x, middle, outputs, kernel, has_bias):
     bias = torch.randn(middle) if has_bias else None
     lateral = ops.conv2d(x, torch.randn(middle, x.shape[1], 1, 1), bias)
@@ -161,6 +166,7 @@ EXAMPLES = {
     "padded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
     "folded_laterals": (8, lambda x: pyramid(x, 32, 24, 3, True)),
     "sliced_pooling": (3, pooled_stem),
+    "compared_classes": (21, lambda x: ops.max(up(ops.sign(x)), 1)),
     "wide_pointwise": (8, lambda x: conv(ops.relu(conv(up(x), 256)), 256, 1)),
     "copied_concats": (8, lambda x: conv(ops.cat([ops.silu(conv(x, 16)), x + 1], 1), 8)),
     "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 import trtdsl
 from tests.support.checks import ROOT, assert_close, network
 from trtdsl import Range, TrtDslError, ops
+from trtdsl.runtime import kernels
 from trtdsl.runtime.engine import pool_of
 
 pytestmark = pytest.mark.gpu
@@ -77,16 +79,37 @@ def test_a_result_stays_valid(engine, x, place):
         assert_close(result, truth(x * k))
 
 
+def launches(engine):
+    return sum(lane.graph_launches for lane in pool_of(engine).lanes)
+
+
 @pytest.mark.parametrize("place", [torch.Tensor.numpy, torch.Tensor.cuda])
 def test_repeated_calls_go_through_a_cuda_graph(engine, x, place):
-    def launches():
-        return sum(lane.graph_launches for lane in pool_of(engine).lanes)
-
-    before, given = launches(), place(x)
+    before, given = launches(engine), place(x)
     for _ in range(10):
         given += 1
         assert_close(engine(given), truth(given))
-    assert launches() - before >= 7
+    assert launches(engine) - before >= 7
+
+
+def test_shapes_that_take_turns_keep_their_graphs():
+    def two_layers(x):
+        return ops.conv2d(ops.relu(ops.conv2d(x, WEIGHT)), WEIGHT.transpose(0, 1), padding=1)
+
+    net = network(two_layers, (1, 3, "h", "w"))
+    engine = net.build_engine(Range((1, 3, 4, 4), (1, 3, 8, 8), (1, 3, 512, 512)), "fp32")
+
+    def graphs_in(sides):
+        before = launches(engine)
+        for side in sides:
+            x = torch.rand(1, 3, side, side)
+            assert_close(engine(x), net.evaluate(x), 1e-2)
+        return launches(engine) - before
+
+    graphs_in([4, 9, 16] * 30)
+    assert graphs_in([4, 9, 16] * 2) == 6
+    graphs_in([512, *[4, 9, 16] * 30])  # the large one moves the memory that all share
+    assert graphs_in([16, 9, 4] * 2) == 6
 
 
 def test_device_data_is_read_where_it_lies(engine, x):
@@ -123,12 +146,26 @@ def test_load_on_one_thread_and_run_on_others(engine, x, tmp_path):
 
 
 def test_compiled_kernels_are_cached_on_disk(engine, x):
-    trtdsl.Engine(engine.plan)(x)
+    def as_in_a_new_process():
+        kernels._recent.cache_clear()
+        assert_close(trtdsl.Engine(engine.plan)(x), truth(x))
+
+    as_in_a_new_process()
     (entry,) = Path(os.environ["TRTDSL_CACHE"], "kernels").iterdir()
     assert entry.stat().st_size > 1000
-    assert_close(trtdsl.Engine(engine.plan)(x), truth(x))
+    as_in_a_new_process()
     entry.write_bytes(entry.read_bytes()[:500])
-    assert_close(trtdsl.Engine(engine.plan)(x), truth(x))
+    as_in_a_new_process()
+
+
+def test_kernels_outlive_an_engine_without_keeping_it(engine, x):
+    with trtdsl.Engine(engine.plan) as first:
+        first(x)
+        compiled, on_gpu = pool_of(first).plan.kernels, weakref.ref(pool_of(first).plan.engine)
+    assert on_gpu() is None
+    with trtdsl.Engine(engine.plan) as second:
+        assert_close(second(x), truth(x))
+        assert pool_of(second).plan.kernels is compiled
 
 
 def test_weights_whose_owner_is_dropped_before_the_build(x):

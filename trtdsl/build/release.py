@@ -85,7 +85,7 @@ class Release:
     def configure(self, config: Any, tf32: bool, fp16: bool, int8: bool, refittable: bool) -> None:
         wanted = {"TF32": tf32, "REFIT": refittable}
         if not self.is_strongly_typed:
-            wanted |= {"FP16": fp16, "INT8": int8, "PREFER_PRECISION_CONSTRAINTS": True}
+            wanted |= {"FP16": fp16, "INT8": int8, "OBEY_PRECISION_CONSTRAINTS": True}
             config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
         for name, is_on in wanted.items():
             (config.set_flag if is_on else config.clear_flag)(getattr(self.trt.BuilderFlag, name))

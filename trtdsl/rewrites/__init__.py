@@ -9,6 +9,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import Precision
 from trtdsl.ops.quantisation import Quantize
 from trtdsl.rewrites.add_before_upsampling import add_before_upsampling
+from trtdsl.rewrites.compared_classes import compared_classes
 from trtdsl.rewrites.conv_before_upsampling import (
     conv_before_upsampling,
     pointwise_before_upsampling,
@@ -47,6 +48,7 @@ SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
         packed_deconvolution,
         stay_packed,
         sliced_pooling,
+        compared_classes,
         add_before_upsampling,
         sibling_convolutions,
         split_convolutions,

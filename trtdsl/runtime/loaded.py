@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 import threading
-import zlib
 from typing import Any
 
 from trtdsl.build.description import Description, Port
 from trtdsl.build.log import errors_logged, quote
 from trtdsl.build.ranges import Range
 from trtdsl.build.release import Release
-from trtdsl.cache import CacheEntry
 from trtdsl.errors import TrtDslError
 from trtdsl.runtime.cuda import Gpu
+from trtdsl.runtime.kernels import kernels_of
 from trtdsl.runtime.plan_file import written_by
 
 _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
@@ -22,9 +21,13 @@ _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
 class LoadedPlan:
     def __init__(self, plan: bytes, description: Description, release: Release, gpu: Gpu) -> None:
         self.release, self.gpu, self.description = release, gpu, description
-        self.lock = threading.RLock()
+        self.kernels = kernels_of(plan, release, gpu) if release.has_runtime_cache else None
+        self.lock = self.kernels.lock if self.kernels else threading.RLock()
         """Held for each call into TensorRT: RTX crashes if two contexts compile kernels at once."""
-        self._config = self._kernels = None
+        self.can_capture = not description.has_loop
+        self.shares_ranges = release.sizes_memory_by_shape or bool(description.release)
+        """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
+        self._config = None
         with gpu.context, errors_logged() as errors:
             registered = (
                 {creator.name for creator in release.creators()} if release.has_plugins else set()
@@ -35,20 +38,10 @@ class LoadedPlan:
             self.engine = self._runtime.deserialize_cuda_engine(plan)
             if self.engine is None:
                 raise TrtDslError(self._why_not(plan, errors) + quote(errors))
-            if release.has_runtime_cache:
-                self._open_kernel_cache(plan)
+            if self.kernels:
+                self._config = release.new_runtime_config(self.engine)
+                self.kernels.attach_to(self._config)
         self.inputs, self.outputs = self._ports()
-
-    def _open_kernel_cache(self, plan: bytes) -> None:
-        config = self.release.new_runtime_config(self.engine)
-        kernels = config.create_runtime_cache()
-        self._entry = CacheEntry(
-            "kernels", self.release, str(self.gpu), len(plan), zlib.crc32(plan)
-        )
-        if saved := self._entry.read():
-            kernels.deserialize(saved)
-        config.set_runtime_cache(kernels)
-        self._config, self._kernels = config, kernels
 
     def new_context(self) -> Any:
         with self.lock, errors_logged() as errors:
@@ -67,14 +60,9 @@ class LoadedPlan:
             layers = range(self.engine.num_layers)
             return [inspector.get_layer_information(index, one_line).strip() for index in layers]
 
-    def save_kernels(self) -> None:
-        with self.lock:
-            if self._kernels is not None:
-                self._entry.write(bytes(self._kernels.serialize()))
-
     def close(self) -> None:
         with self.gpu.context:
-            del self._kernels, self._config, self.engine, self._runtime
+            del self._config, self.engine, self._runtime
 
     def _ports(self) -> tuple[dict[str, Port], dict[str, Port]]:
         inputs, outputs = {}, {}

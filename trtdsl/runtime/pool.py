@@ -68,7 +68,7 @@ class Pool:
 
     @contextmanager
     def _lane(self, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
-        shapes = [data.shape for data in inputs.values()]
+        shapes = tuple(data.shape for data in inputs.values())
         with self._changed:
             if self._closed:
                 raise TrtDslError("The engine has been closed. Load it again.")

@@ -73,7 +73,7 @@ def _loaded_lane(
         lane = Lane(plan)
     try:
         with plan.gpu.context:
-            lane.set_shapes([inputs[name].shape for name in plan.inputs])
+            lane.set_shapes(tuple(inputs[name].shape for name in plan.inputs))
             addresses = (*(lane.upload(k, inputs[k]) for k in plan.inputs), *lane.own_outputs(None))
         yield lane, addresses
     finally:

@@ -1,0 +1,132 @@
+"""One of TensorRT's execution contexts, with the CUDA graphs of its present shapes."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from trtdsl.build.log import errors_logged, quote
+from trtdsl.errors import TrtDslError, warn
+from trtdsl.graph.spec import show
+from trtdsl.runtime.cuda import call, driver
+from trtdsl.runtime.loaded import LoadedPlan
+from trtdsl.runtime.memory import Buffer
+from trtdsl.runtime.shapes import choose_range
+from trtdsl.runtime.streams import capture
+
+InputShapes: TypeAlias = tuple[tuple[int, ...], ...]
+
+_MAX_GRAPHS = 16
+_MAX_SHAPE_CHANGES = 100
+"""TensorRT-RTX keeps some 20 kB of host memory for each, until the context is destroyed."""
+
+
+class Execution:
+    """Its methods need the GPU's context to be current."""
+
+    def __init__(self, plan: LoadedPlan, stream: int) -> None:
+        self._plan, self._stream = plan, stream
+        self._context = plan.new_context()
+        self.shapes: InputShapes | None = None
+        self.output_shapes: dict[str, tuple[int, ...]] = {}
+        self._shape_changes = self._scratch_needed = 0
+        self._scratch: tuple[int, int] | None = None
+        self._graphs: dict[tuple[int, ...], Any] = {}
+        """By the addresses they use. None stands for addresses that have been seen just once."""
+
+    def set_shapes(self, shapes: InputShapes) -> None:
+        self.shapes = self._scratch = None
+        self._drop_graphs()
+        self._shape_changes += 1
+        if self._shape_changes % _MAX_SHAPE_CHANGES == 0 and self._plan.release.is_rtx:
+            with self._plan.lock:
+                self._context = self._plan.new_context()
+        context, given = self._context, dict(zip(self._plan.inputs, shapes, strict=True))
+        profile = choose_range(self._plan.inputs, given)
+        with self._plan.lock, errors_logged() as errors:
+            if profile != context.active_optimization_profile:
+                context.set_optimization_profile_async(profile, self._stream)
+            accepted = [context.set_input_shape(name, shape) for name, shape in given.items()]
+            try:
+                outputs = {k: tuple(context.get_tensor_shape(k)) for k in self._plan.outputs}
+                self._scratch_needed = self._plan.release.scratch_size(self._plan.engine, context)
+            except (ValueError, RuntimeError):
+                accepted.append(False)
+        if not all(accepted) or errors:
+            shown = ", ".join(f"{name} {show(shape)}" for name, shape in given.items())
+            raise TrtDslError(f"The engine can't take {shown}. Try another size.{quote(errors)}")
+        if unknown := [name for name, shape in outputs.items() if -1 in shape]:
+            raise TrtDslError(
+                f"The size of the output {unknown[0]!r} depends on the data. trtdsl can't "
+                "run such a plan; use the program that it was built for."
+            )
+        self.shapes, self.output_shapes = shapes, outputs
+
+    def work_in(self, scratch: Buffer) -> None:
+        """The stream's other executions share this memory, and may have made it grow and move."""
+        if self._scratch != (scratch.address, scratch.size):
+            self._drop_graphs()
+            scratch.reserve(max(self._scratch_needed, 1))
+            self._scratch = scratch.address, scratch.size
+            self._plan.release.set_scratch(self._context, *self._scratch)
+
+    def launch(self, addresses: tuple[int, ...]) -> bool:
+        """Run on the inputs' and outputs' addresses, and return whether that was by a graph.
+
+        A graph is made when the addresses come up for the second time.
+        """
+        is_repeated, graph = addresses in self._graphs, self._graphs.pop(addresses, None)
+        if graph is None and is_repeated and self._plan.can_capture:
+            graph = self._capture(addresses)
+        if graph is None:
+            self._run_directly(addresses)
+        self._remember(addresses, graph)
+        if graph is not None:
+            call("cuGraphLaunch", graph, self._stream)
+        return graph is not None
+
+    def profile(self, addresses: tuple[int, ...], profiler: Any) -> None:
+        """Run once outside a graph, with TensorRT timing each layer."""
+        self._context.profiler = profiler
+        self._run_directly(addresses)
+
+    def close(self) -> None:
+        self._drop_graphs()
+        with self._plan.lock:
+            del self._context
+
+    def _capture(self, addresses: tuple[int, ...]) -> Any:
+        if (graph := capture(self._stream, lambda: self._enqueue(addresses))) is None:
+            self._plan.can_capture = False
+            warn(
+                "This engine can't be captured in a CUDA graph, so each call launches every kernel."
+            )
+        return graph
+
+    def _enqueue(self, addresses: tuple[int, ...]) -> bool:
+        ports = self._plan.inputs | self._plan.outputs
+        with self._plan.lock:
+            for name, address in zip(ports, addresses, strict=True):
+                self._context.set_tensor_address(name, address)
+            return bool(self._context.execute_async_v3(self._stream))
+
+    def _run_directly(self, addresses: tuple[int, ...]) -> None:
+        with self._plan.lock, errors_logged() as errors:
+            if not self._enqueue(addresses):
+                raise TrtDslError(f"{self._plan.release} failed to run the engine.{quote(errors)}")
+        if self._plan.kernels:
+            self._plan.kernels.have_run(self.shapes)
+
+    def _remember(self, addresses: tuple[int, ...], graph: Any) -> None:
+        self._graphs[addresses] = graph
+        if len(self._graphs) > _MAX_GRAPHS:
+            oldest = self._graphs.pop(next(iter(self._graphs)))
+            if oldest is not None:
+                driver().cuGraphExecDestroy(oldest)
+
+    def _drop_graphs(self) -> None:
+        """A graph holds what the context had worked out for the shapes and memory of its time."""
+        driver().cuStreamSynchronize(self._stream)
+        for graph in self._graphs.values():
+            if graph is not None:
+                driver().cuGraphExecDestroy(graph)
+        self._graphs.clear()
