@@ -79,6 +79,13 @@ def test_a_result_stays_valid(engine, x, place):
         assert_close(result, truth(x * k))
 
 
+def test_large_arrays_on_the_host():
+    engine = network(lambda x: x * 2, (600, 600)).build_engine(precision="fp32")
+    x = torch.rand(600, 600)
+    results = [engine(given) for given in (x, x.pin_memory(), x.double(), x.mT.contiguous().mT)]
+    assert_close(results, [x * 2] * 4, 0)
+
+
 def launches(engine):
     return sum(lane.graph_launches for lane in pool_of(engine).lanes)
 

@@ -96,6 +96,8 @@ class Unary(Op, tag="unary"):
         return x
 
     def expand(self, x: Tensor) -> Tensor | None:
+        if self.function == "neg" and x.dtype in ("int32", "int64"):  # TensorRT 8 can't
+            return 0 - x
         how = _UNARY[self.function]
         return None if isinstance(how, str) else how(x)
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array, numpy_type
-from trtdsl.runtime import staging
 from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.exchange import OnDevice
 from trtdsl.runtime.execution import Execution, InputShapes
@@ -18,6 +17,8 @@ from trtdsl.runtime.memory import Buffer
 from trtdsl.runtime.streams import new_stream
 
 _ALIGNMENT = 256
+_LARGE = 2**20
+"""From this many bytes on, the driver's own staging is faster: it sends while it copies."""
 _MAX_EXECUTIONS = 8
 _RETURNS, _HISTORY = 8, 256
 """A shape gets an execution of its own once it has made up 8 of the last 256 changes."""
@@ -80,13 +81,12 @@ class Lane:
         address = self._device[name].reserve(size)
         if isinstance(data, OnDevice):
             call("cuMemcpyDtoDAsync", address, data.address, size, self.stream)
-            return address
-        pinned = self._pinned[name]
-
-        def send(offset: int, size: int) -> None:
-            call("cuMemcpyHtoDAsync", address + offset, pinned.address + offset, size, self.stream)
-
-        staging.copy(pinned.view(data.shape, dtype), data, send)
+        elif size >= _LARGE and data.dtype == dtype and data.flags.c_contiguous:
+            call("cuMemcpyHtoDAsync", address, data.ctypes.data, size, self.stream)
+            self.synchronise()  # if the caller's array is pinned, it is still being read
+        else:
+            np.copyto(self._pinned[name].view(data.shape, dtype), data, casting="unsafe")
+            call("cuMemcpyHtoDAsync", address, self._pinned[name].address, size, self.stream)
         return address
 
     def own_outputs(self, poison: int | None) -> list[int]:
@@ -100,16 +100,16 @@ class Lane:
         return [buffer.address for buffer in buffers]
 
     def download(self) -> dict[str, Array]:
-        views = {}
+        results, staged = {}, {}
         for name, shape in self.output_shapes.items():
-            view = self._pinned[name].view(shape, numpy_type(self._plan.outputs[name].dtype))
+            target = results[name] = np.empty(shape, numpy_type(self._plan.outputs[name].dtype))
+            if target.nbytes < _LARGE:
+                target = staged[name] = self._pinned[name].view(shape, target.dtype)
             source = self._device[name].address
-            call("cuMemcpyDtoHAsync", view.ctypes.data, source, view.nbytes, self.stream)
-            views[name] = view
+            call("cuMemcpyDtoHAsync", target.ctypes.data, source, target.nbytes, self.stream)
         self.synchronise()
-        results = {name: np.empty_like(view) for name, view in views.items()}
-        for name, view in views.items():
-            staging.copy(results[name], view)
+        for name, view in staged.items():
+            np.copyto(results[name], view)
         return results
 
     def launch(self, addresses: tuple[int, ...]) -> None:
