@@ -40,10 +40,13 @@ def as_input(image: Any) -> torch.Tensor:
 
 def race(title: str, engine: trtdsl.Engine, theirs: Callable[[], Any]) -> None:
     inputs = {"frames": FRAME[None]}
+    pinned = torch.from_numpy(FRAME[None]).pin_memory().numpy()
+    calls = {"ours": lambda: engine(inputs), "theirs": theirs, "pinned": lambda: engine(pinned)}
+    timers = {name: host_clock(call) for name, call in calls.items()}
     with graph_replay(engine, inputs) as alone:
-        timers = {"ours": host_clock(lambda: engine(inputs)), "theirs": host_clock(theirs)}
-        a, b, inside = interleaved(timers | {"alone": alone}, 100).values()
+        a, b, unstaged, inside = interleaved(timers | {"alone": alone}, 100).values()
     print(f"{title}: {a} against {b}, {b.median / a.median:.2f}×")
+    print(f"  From pinned memory, {unstaged}")
     print(f"  Without the copies, {inside}. {slowest_layers(engine, inputs)}")
 
 

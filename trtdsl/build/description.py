@@ -48,6 +48,8 @@ class Description:
     """The name, version and namespace of each."""
     has_loop: bool = False
     """Whether it loops until the data says stop, which a CUDA graph can't hold."""
+    has_twins: bool = False
+    """Whether kernels that TensorRT-RTX compiles for one shape could be wrong."""
     structure: str = ""
     """For a refittable engine, a digest of all but its weights."""
 

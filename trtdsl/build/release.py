@@ -147,14 +147,15 @@ class Release:
             return engine.create_execution_context(strategy)
         return engine.create_execution_context_without_device_memory()
 
-    def new_runtime_config(self, engine: Any) -> Any:
+    def new_runtime_config(self, engine: Any, specialise: bool) -> Any:
         trt, config = self.trt, engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(
             trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
         # The default swaps kernels in later, which a CUDA graph and a verification would miss.
-        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        config.dynamic_shapes_kernel_specialization_strategy = eager
+        ways = trt.DynamicShapesKernelSpecializationStrategy
+        way = ways.EAGER if specialise else ways.NONE
+        config.dynamic_shapes_kernel_specialization_strategy = way
         return config
 
     def scratch_size(self, engine: Any, context: Any) -> int:

@@ -34,7 +34,6 @@ from trtdsl.rewrites.unsafe_additions import avoid_unsafe_additions
 from trtdsl.rewrites.unsafe_deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.rewrites.unsafe_padding import avoid_unsafe_padding
 from trtdsl.rewrites.unsafe_resizes import avoid_unsafe_resizes
-from trtdsl.rewrites.unsafe_twins import avoid_unsafe_twins
 from trtdsl.rewrites.wide_pointwise import wide_pointwise
 from trtdsl.rewrites.without_tf32 import without_tf32
 
@@ -103,8 +102,7 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
             fired.append(name)
     graph = drop_repeated_rounding(expand(graph))
     if target.is_rtx:
-        graph = avoid_unsafe_deconvolutions(avoid_unsafe_resizes(graph))
-        graph = expand(avoid_unsafe_twins(graph, target.precision))
+        graph = expand(avoid_unsafe_deconvolutions(avoid_unsafe_resizes(graph)))
     graph = avoid_unsafe_padding(graph)
     if target.is_rtx:
         graph = merge_repeated_sizes(graph)

@@ -39,7 +39,7 @@ class LoadedPlan:
             if self.engine is None:
                 raise TrtDslError(self._why_not(plan, errors) + quote(errors))
             if self.kernels:
-                self._config = release.new_runtime_config(self.engine)
+                self._config = release.new_runtime_config(self.engine, not description.has_twins)
                 self.kernels.attach_to(self._config)
         self.inputs, self.outputs = self._ports()
 
