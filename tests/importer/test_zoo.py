@@ -83,10 +83,10 @@ def test_imports_unchanged(name, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", ZOO)
-def test_on_the_gpu(name, record_property):
+def test_on_the_gpu(name, precision, record_property):
     net, x, wanted = imported(name)
-    record_property(
-        "error", found := error(run_poisoned(net.build_engine(verify=False), x), wanted)
-    )
+    engine = net.build_engine(precision=precision, verify=False)
+    record_property("error", found := error(run_poisoned(engine, x), wanted))
     assert found <= 1e-2

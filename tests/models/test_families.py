@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
-from tests.support.families import FAMILIES, in_turns, smp
+from tests.support.families import FAMILIES, smp
+from tests.support.ways import in_four_ways, inputs_like
 from trtdsl import TrtDslError, load_weights, models
 
 
@@ -21,14 +22,16 @@ def test_agrees_with_its_package(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("name", "precision", "dynamic"), in_turns(FAMILIES))
+@in_four_ways
+@pytest.mark.parametrize("name", FAMILIES)
 def test_on_the_gpu(name, precision, dynamic, record_property):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
     exact = precision == "fp32" and name in ("Unet shallow", "MONAI UNet", "nnU-Net 3D")
     shape = None if dynamic else x.shape
     engine = models.load(model).build_engine(shape, precision, tf32=not exact, verify=False)
-    record_property("error", found := error(run_poisoned(engine, x), expected(model, x)))
+    found = max(error(run_poisoned(engine, y), expected(model, y)) for y in inputs_like(x, dynamic))
+    record_property("error", found)
     assert found <= (1e-4 if exact else 1e-2)
 
 

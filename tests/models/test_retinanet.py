@@ -4,12 +4,17 @@ import torch
 from torchvision.models import detection
 
 from tests.support.checks import assert_close, expected
-from tests.support.families import in_turns
 from tests.support.randomise import randomise
+from tests.support.ways import in_four_ways
 from trtdsl import Range, models
 from trtdsl.vision import Predictor
 
 SIZES = {"min_size": 128, "max_size": 200}
+RAW_HEADS = {
+    f"{head}{level}": f"head.{head}_head.{level}"
+    for head in ("classification", "regression")
+    for level in range(5)
+}
 
 
 def retinanet(version, x):
@@ -28,17 +33,8 @@ def retinanet(version, x):
     return model, raw
 
 
-def raw_heads(net):
-    parts = [
-        f"head.{head}_head.{level}"
-        for head in ("classification", "regression")
-        for level in range(5)
-    ]
-    return net.cut(**{f"out{index}": name for index, name in enumerate(parts)})
-
-
 def joined(results):
-    parts = list(results.values())
+    parts = [results[name] for name in RAW_HEADS]
     return torch.cat(parts[:5], 1), torch.cat(parts[5:], 1)
 
 
@@ -59,21 +55,21 @@ def test_agrees_with_torchvision(version):
     for source, size in [(net, (98, 140)), (models.load(model), (190, 70))]:
         x = torch.rand(2, 3, *size)
         assert_same_boxes(source.evaluate(x), expected(model, x))
-        assert_close(joined(raw_heads(source).evaluate(x)), raw[-1], 1e-4)
+        assert_close(joined(source.cut(**RAW_HEADS).evaluate(x)), raw[-1], 1e-4)
     shape, batch = (x.shape, 2) if version == 1 else (None, -1)
     assert net.build_engine(shape, verify=False).outputs["boxes"].shape == (batch, 300, 4)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("version", "precision", "dynamic"), in_turns([1, 2]))
+@in_four_ways
+@pytest.mark.parametrize("version", [1, 2])
 def test_on_the_gpu(version, dynamic, precision):
     x = torch.rand(1, 3, 98, 140)
     model, raw = retinanet(version, x)
-    (wanted,), net = expected(model, x), models.fpn(model)
-    net = net.expose(**{f"out{n}": f"head.classification_head.{n}" for n in range(5)})
+    (wanted,), net = expected(model, x), models.fpn(model).expose(**RAW_HEADS)
     shape = Range((1, 3, 64, 64), (1, 3, 128, 128), (2, 3, 400, 400)) if dynamic else x.shape
     results = net.build_engine(shape, precision, verify=False)(x)
-    assert_close(torch.cat([results[f"out{n}"] for n in range(5)], 1), raw[-1]["cls_logits"], 1e-2)
+    assert_close(joined(results), raw[-1], 1e-2)
     assert abs(int(results["count"]) - len(wanted["boxes"])) <= 0.1 * len(wanted["boxes"])
     assert torch.cdist(wanted["boxes"][:10], results["boxes"][0]).min(1).values.median() < 1
 

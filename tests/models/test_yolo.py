@@ -1,19 +1,23 @@
 """YOLO against Ultralytics' own models."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
-from tests.support.families import in_turns, yolo
+from tests.support.families import yolo
+from tests.support.ways import in_four_ways, inputs_like
 from trtdsl import TrtDslError, models
 
 NAMES = [
     *("yolov5n", "yolov5n-p6", "yolov8n", "yolov8n-p2", "yolov8n-p6", "yolov8m"),
     *("yolov8n-seg", "yolov8n-pose", "yolov8n-obb", "yolov8n-cls"),
-    *("yolo11n", "yolo11m", "yolo11n-cls", "yolo12n", "yolo12l", "yolo12n-cls"),
+    *("yolo11n", "yolo11m", "yolo11x", "yolo11n-cls", "yolo12n", "yolo12l", "yolo12n-cls"),
     *(
         "yolo26n",
+        "yolo26s",
         "yolo26n-p2",
         "yolo26n-p6",
         "yolo26n-seg",
@@ -46,23 +50,20 @@ def test_agrees_with_ultralytics(name):
     assert_close(raw_scores(models.yolo(model, part="head").evaluate(x)), raw, 1e-4)
     net = models.yolo(model.state_dict())
     assert_close(as_built(net, x.shape).evaluate(x), predictions, 1e-4)
-    is_large = name.endswith(("m", "l", "p2", "p6"))  # a fixed shape builds in half the time
+    is_large = re.search(r"(\d[smlx]|p2|p6)$", name)  # a fixed shape builds in half the time
     engine = net.build_engine(x.shape if is_large else None, verify=False)
     assert engine.outputs.keys() == net.outputs.keys()
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("name", "precision", "dynamic"), in_turns([n for n in NAMES if n.split("-")[0].endswith("n")])
-)
+@in_four_ways
+@pytest.mark.parametrize("name", NAMES)
 def test_on_the_gpu(name, precision, dynamic, record_property):
     model, x = yolo(name), torch.rand(1, 3, 128, 192)
-    predictions, raw = outputs(model, x)
     net = models.yolo(model).expose(raw="*.linear" if "cls" in name else "*.scores.cat")
-    *results, scores = run_poisoned(
-        net.build_engine(None if dynamic else x.shape, precision, verify=False), x
-    )
-    record_property("error", found := max(error(results, predictions), error(scores, raw)))
+    engine = net.build_engine(None if dynamic else x.shape, precision, verify=False)
+    found = max(error(run_poisoned(engine, y), outputs(model, y)) for y in inputs_like(x, dynamic))
+    record_property("error", found)
     assert found <= 1e-2
 
 

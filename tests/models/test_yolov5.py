@@ -9,9 +9,12 @@ import pytest
 import torch
 from packaging.version import Version
 
-from tests.support.checks import assert_close, expected, listed
+from tests.support.checks import assert_close, error, expected, listed, run_poisoned
 from tests.support.randomise import randomise
+from tests.support.ways import in_four_ways, inputs_like
 from trtdsl import models
+
+NAMES = ["yolov5s", "hub/yolov5n6", "segment/yolov5n-seg", "classify"]
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +34,7 @@ def package():
             del sys.modules[name]
 
 
-@pytest.mark.parametrize("name", ["yolov5s", "hub/yolov5n6", "segment/yolov5n-seg", "classify"])
-def test_agrees_with_its_package(package, name, tmp_path):
+def yolov5(package, name, x):
     description = Path(package.__file__).parent
     kind = package.SegmentationModel if "seg" in name else package.DetectionModel
     model = kind(str(description / f"{name.replace('classify', 'yolov5n')}.yaml"), nc=10)
@@ -40,10 +42,38 @@ def test_agrees_with_its_package(package, name, tmp_path):
         model = package.ClassificationModel(model=model, nc=10)
     else:
         model.model[-1].anchors *= 1.3  # as if retrained
+    return randomise(model, x)
+
+
+def with_scores(results, name):
+    """The scores also stand alone, since box coordinates drown them out."""
+    kept = listed(results)[: 1 + ("seg" in name)]
+    return [*kept, kept[0][..., 4:]]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_agrees_with_its_package(package, name, tmp_path):
     x = torch.rand(1, 3, 128, 192)
-    wanted = listed(expected(randomise(model, x), x))[: 1 + ("seg" in name)]
+    model = yolov5(package, name, x)
+    wanted = with_scores(expected(model, x), name)
     torch.save({"model": model}, tmp_path / "best.pt")
     for source in (tmp_path / "best.pt", model.state_dict(), model.fuse()):
-        results = listed((net := models.load(source)).evaluate(x))
-        assert_close([*results, results[0][..., 4:]], [*wanted, wanted[0][..., 4:]], 1e-4)
+        net = models.load(source)
+        assert len(net.outputs) == len(wanted) - 1
+        assert_close(with_scores(net.evaluate(x), name), wanted, 1e-4)
     assert net.build_engine(x.shape, verify=False).outputs.keys() == net.outputs.keys()
+
+
+@pytest.mark.gpu
+@in_four_ways
+@pytest.mark.parametrize("name", NAMES)
+def test_on_the_gpu(package, name, precision, dynamic, record_property):
+    x = torch.rand(1, 3, 128, 192)
+    model = yolov5(package, name, x)
+    engine = models.load(model).build_engine(None if dynamic else x.shape, precision, verify=False)
+    found = max(
+        error(with_scores(run_poisoned(engine, y), name), with_scores(expected(model, y), name))
+        for y in inputs_like(x, dynamic)
+    )
+    record_property("error", found)
+    assert found <= 1e-2

@@ -137,15 +137,6 @@ FAMILIES = {
 }
 
 
-def in_turns(names):
-    """Each model in both precisions, one static and one dynamic. Neighbours get the other pair."""
-    return [
-        (name, precision, (index + turn) % 2 == 1)
-        for index, name in enumerate(names)
-        for turn, precision in enumerate(["fp32", "fp16"])
-    ]
-
-
 def yolo(name, **arguments):
     """A random YOLO from Ultralytics' own description of it, such as "yolov8n-seg"."""
     from ultralytics.nn import tasks

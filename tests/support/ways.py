@@ -1,0 +1,15 @@
+"""The precisions and shapes in which each built-in model runs on the GPU."""
+
+import pytest
+import torch
+
+in_four_ways = pytest.mark.parametrize(
+    ("precision", "dynamic"),
+    [(precision, dynamic) for precision in ("fp32", "fp16") for dynamic in (False, True)],
+)
+
+
+def inputs_like(x, dynamic):
+    """`x`, and a larger one for a dynamic engine: TensorRT-RTX has kernels for each shape."""
+    larger = len(x) + 1, x.shape[1], *(size + 64 for size in x.shape[2:])
+    return [x, torch.rand(larger)] if dynamic else [x]
