@@ -16,6 +16,20 @@ def test_only_fp32_additions_become_sums():
     assert_close(full.evaluate(x), expected(model, x), 1e-4)
 
 
+def test_where_sizes_vary_only_those_after_pointwise_convolutions_do():
+    model, x = RESNET.model(), torch.rand(RESNET.shape)
+    built = as_built(models.load(model), precision="fp32", speedups=())
+    assert len(built.find(kind="add")) == 8  # the residual ones, but not the pyramid's
+    assert_close(built.evaluate(x), expected(model, x), 1e-4)
+
+
+@pytest.mark.gpu
+def test_bottlenecks_in_fp32_at_run_time_sizes():
+    model, x = FAMILIES["Unet resnext50"].model(), torch.rand(2, 3, 128, 160)
+    engine = models.load(model).build_engine(precision="fp32", verify=False)
+    assert_close([run_poisoned(engine, x) for _ in range(30)], [expected(model, x)] * 30, 1e-2)
+
+
 @pytest.mark.gpu
 def test_a_resnet_in_fp32_on_large_maps():
     model, x = RESNET.model(), torch.rand(2, 3, 512, 512)

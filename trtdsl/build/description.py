@@ -48,8 +48,8 @@ class Description:
     """The name, version and namespace of each."""
     has_loop: bool = False
     """Whether it loops until the data says stop, which a CUDA graph can't hold."""
-    has_twins: bool = False
-    """Whether kernels that TensorRT-RTX compiles for one shape could be wrong."""
+    specialised_from: int | None = 1
+    """The size from which TensorRT-RTX may compile kernels for a shape. None if it never may."""
     structure: str = ""
     """For a refittable engine, a digest of all but its weights."""
 

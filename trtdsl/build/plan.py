@@ -14,7 +14,7 @@ from trtdsl.build.precision import working_type
 from trtdsl.build.progress import run_builder
 from trtdsl.build.ranges import Profile, envelope
 from trtdsl.build.release import Release
-from trtdsl.build.twins import has_twins
+from trtdsl.build.specialisation import specialised_from
 from trtdsl.cache import CacheEntry
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import named_part
@@ -80,7 +80,7 @@ def lower(graph: Graph, settings: Settings, metadata: Mapping[str, Any]) -> Lowe
             {(op.name, op.version, op.namespace) for op in ops if isinstance(op, Plugin)}
         ),
         has_loop=any(isinstance(op, Greedy) for op in ops),
-        has_twins=has_twins(graph),
+        specialised_from=specialised_from(graph, whole),
         structure=lowering.structure(graph) if settings.refittable else "",
     )
     lowering.net.name = description.as_name()

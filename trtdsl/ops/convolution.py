@@ -60,6 +60,10 @@ class Filter(Op):
         """The kernel's extent on each axis, with its dilation."""
         return [(k - 1) * d + 1 for k, d in zip(self.weight.shape[2:], self.dilation, strict=True)]
 
+    @property
+    def is_pointwise(self) -> bool:
+        return max(*self.weight.shape[2:], *self.stride) == 1
+
     def check(self, x: Spec) -> None:
         require(1 <= self.spatial <= 3, "The weight must have 3, 4 or 5 dimensions.")
         check_images(x, self.spatial)

@@ -18,6 +18,7 @@ from trtdsl.rewrites.copied_concats import copied_concats
 from trtdsl.rewrites.expand import expand
 from trtdsl.rewrites.fold_batch_norm import fold_batch_norm
 from trtdsl.rewrites.folded_laterals import folded_laterals
+from trtdsl.rewrites.merged_groups import merge_small_groups
 from trtdsl.rewrites.packed_deconvolution import packed_deconvolution
 from trtdsl.rewrites.packed_stem import packed_stem
 from trtdsl.rewrites.padded_channels import padded_channels
@@ -108,7 +109,10 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
         graph = merge_repeated_sizes(graph)
     if target.emulate_fp32:
         graph = without_tf32(graph, target.precision)
-    return (avoid_unsafe_additions(graph, target.precision) if target.is_rtx else graph), fired
+    if target.is_rtx:
+        graph = merge_small_groups(graph, target.precision)
+        graph = avoid_unsafe_additions(graph, target.precision)
+    return graph, fired
 
 
 def is_quantised(graph: Graph) -> bool:

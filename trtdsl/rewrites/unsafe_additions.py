@@ -1,6 +1,7 @@
 """Steering round a TensorRT-RTX fault: an FP32 convolution that is fused with an addition.
 
-On large maps of a fixed size, its results are wrong and vary. A sum over a stack isn't fused.
+Its results can be wrong, and vary from call to call. That takes a kernel for one fixed size, which
+a 1×1 convolution gets even where sizes vary. A sum over a stack isn't fused.
 """
 
 from collections.abc import Sequence
@@ -15,15 +16,16 @@ from trtdsl.ops.convolution import Filter
 
 
 def avoid_unsafe_additions(graph: Graph, precision: Precision) -> Graph:
-    def is_fp32_filter(node: Node) -> bool:
-        is_fp32 = (node.precision or precision) == "fp32" and node.specs[0].dtype == "float32"
-        return is_fp32 and isinstance(node.op, Filter)
+    def is_at_risk(node: Node) -> bool:
+        op, spec = node.op, node.specs[0]
+        is_fp32 = (node.precision or precision) == "fp32" and spec.dtype == "float32"
+        return is_fp32 and isinstance(op, Filter) and (op.is_pointwise or all_fixed(spec.shape[2:]))
 
     def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if node.op.kind != "add" or inputs[0].shape != inputs[1].shape:
+        if node.op.kind != "add" or not any(is_at_risk(node_of(x)) for x in inputs):
             return None
-        is_fused = any(is_fp32_filter(node_of(x)) for x in inputs)
-        return unfused_sum(inputs) if is_fused and all_fixed(inputs[0].shape[2:]) else None
+        first, second = ([size == 1 for size in x.shape] for x in inputs)
+        return unfused_sum(inputs) if first == second else None  # a bias, say, is safe
 
     return rewrite_where(graph, visit)
 

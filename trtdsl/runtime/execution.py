@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from trtdsl.build.log import errors_logged, quote
@@ -25,7 +26,8 @@ class Execution:
 
     def __init__(self, plan: LoadedPlan, stream: int) -> None:
         self._plan, self._stream = plan, stream
-        self._context = plan.new_context()
+        self._context: Any = None
+        self._specialises: bool | None = None
         self.shapes: InputShapes | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
         self._shape_changes = self._scratch_needed = 0
@@ -36,11 +38,8 @@ class Execution:
     def set_shapes(self, shapes: InputShapes) -> None:
         self.shapes = self._scratch = None
         self._drop_graphs()
-        self._shape_changes += 1
-        if self._shape_changes % _MAX_SHAPE_CHANGES == 0 and self._plan.release.is_rtx:
-            with self._plan.lock:
-                self._context = self._plan.new_context()
-        context, given = self._context, dict(zip(self._plan.inputs, shapes, strict=True))
+        given = dict(zip(self._plan.inputs, shapes, strict=True))
+        context = self._context_for(given)
         profile = choose_range(self._plan.inputs, given)
         with self._plan.lock, errors_logged() as errors:
             if profile != context.active_optimization_profile:
@@ -93,6 +92,15 @@ class Execution:
         self._drop_graphs()
         with self._plan.lock:
             del self._context
+
+    def _context_for(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
+        self._shape_changes += 1
+        is_worn = self._shape_changes % _MAX_SHAPE_CHANGES == 0 and self._plan.release.is_rtx
+        specialise = self._plan.may_specialise(shapes)
+        if is_worn or specialise != self._specialises:
+            with self._plan.lock:
+                self._context, self._specialises = self._plan.new_context(specialise), specialise
+        return self._context
 
     def _capture(self, addresses: tuple[int, ...]) -> Any:
         if (graph := capture(self._stream, lambda: self._enqueue(addresses))) is None:

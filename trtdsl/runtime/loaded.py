@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.build.description import Description, Port
@@ -27,7 +28,8 @@ class LoadedPlan:
         self.can_capture = not description.has_loop
         self.shares_ranges = release.sizes_memory_by_shape or bool(description.release)
         """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
-        self._config = None
+        self._configs: dict[bool, Any] = {}
+        """By whether they let TensorRT-RTX compile kernels for each shape."""
         with gpu.context, errors_logged() as errors:
             registered = (
                 {creator.name for creator in release.creators()} if release.has_plugins else set()
@@ -38,14 +40,26 @@ class LoadedPlan:
             self.engine = self._runtime.deserialize_cuda_engine(plan)
             if self.engine is None:
                 raise TrtDslError(self._why_not(plan, errors) + quote(errors))
-            if self.kernels:
-                self._config = release.new_runtime_config(self.engine, not description.has_twins)
-                self.kernels.attach_to(self._config)
         self.inputs, self.outputs = self._ports()
 
-    def new_context(self) -> Any:
+    def may_specialise(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """Whether kernels that are compiled for these shapes would be safe to reuse."""
+        if self.kernels is None:
+            return True
+        least = self.description.specialised_from
+        return least is not None and all(
+            size >= least
+            for name, shape in shapes.items()
+            for size, declared in zip(shape[1:], self.inputs[name].shape[1:], strict=True)
+            if declared == -1
+        )
+
+    def new_context(self, specialise: bool) -> Any:
         with self.lock, errors_logged() as errors:
-            context = self.release.new_context(self.engine, self._config)
+            if self.kernels and specialise not in self._configs:
+                self._configs[specialise] = self.release.new_runtime_config(self.engine, specialise)
+                self.kernels.attach_to(self._configs[specialise])
+            context = self.release.new_context(self.engine, self._configs.get(specialise))
         if context is None:
             raise TrtDslError(
                 f"{self.release} can't prepare the engine for {self.gpu}. If the GPU is short of "
@@ -62,7 +76,7 @@ class LoadedPlan:
 
     def close(self) -> None:
         with self.gpu.context:
-            del self._config, self.engine, self._runtime
+            del self._configs, self.engine, self._runtime
 
     def _ports(self) -> tuple[dict[str, Port], dict[str, Port]]:
         inputs, outputs = {}, {}
