@@ -38,6 +38,12 @@ def test_engine_metadata(version):
     assert (engine.precision, engine.metadata["names"]) == ("fp16", ["no", "yes"])
 
 
+def test_the_first_engine_is_of_another_release():
+    """tests/runtime/test_serving.py relies on that, where there is a GPU."""
+    plan = (FOLDER / "engine-1.engine").read_bytes()
+    assert description.read_description(plan).release.startswith("TensorRT-RTX 1.7")
+
+
 @pytest.mark.parametrize("kind", VERSIONS)
 def test_a_newer_version_asks_for_an_upgrade(kind, tmp_path):
     header = {"trtdsl": json.dumps({"format": kind, "version": 99})}

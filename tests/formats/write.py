@@ -1,6 +1,7 @@
 """Writes a small file of each current format: python -m tests.formats.write
 
 Run it when a format's version goes up. The files of released versions stay as they are.
+Write engine-1.engine with TensorRT-RTX 1.7: a GPU test needs a plan of another release than 1.6.
 """
 
 from pathlib import Path
