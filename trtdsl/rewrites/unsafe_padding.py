@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from trtdsl import ops
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import rewrite_where
+from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.joining import Cat
 from trtdsl.ops.padding import Pad
@@ -21,7 +22,7 @@ def avoid_unsafe_padding(graph: Graph) -> Graph:
         op = node.op
         if node not in joined or not isinstance(op, Pad) or op.mode != "constant":
             return None
-        if not all(isinstance(margin, int) for margin in op.pad):
+        if not all_fixed(op.pad):
             return None
         (x,) = inputs
         for dim, (before, after) in enumerate(op.margins(x.ndim)):

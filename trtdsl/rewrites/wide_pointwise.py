@@ -17,7 +17,7 @@ _LEAST_PIXELS = 3000
 
 def wide_pointwise(graph: Graph) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if not is_plain_conv(op := node.op) or max(*op.reach, *op.stride) > 1:
+        if not is_plain_conv(op := node.op) or not op.is_pointwise:
             return None
         if min(op.weight.shape[:2]) < 256:
             return None
