@@ -7,12 +7,13 @@ from unittest import mock
 
 import pytest
 import torch
+import yaml
 from packaging.version import Version
 
 from tests.support.checks import assert_close, error, expected, listed, run_poisoned
 from tests.support.randomise import randomise
 from tests.support.ways import in_four_ways, inputs_like
-from trtdsl import models
+from trtdsl import TrtDslError, models
 
 NAMES = ["yolov5s", "hub/yolov5n6", "segment/yolov5n-seg", "classify"]
 
@@ -62,6 +63,17 @@ def test_agrees_with_its_package(package, name, tmp_path):
         assert len(net.outputs) == len(wanted) - 1
         assert_close(with_scores(net.evaluate(x), name), wanted, 1e-4)
     assert net.build_engine(x.shape, verify=False).outputs.keys() == net.outputs.keys()
+
+
+def test_a_neck_with_no_way_down_needs_the_pickled_model(package):
+    x = torch.rand(1, 3, 64, 64)
+    description = Path(package.__file__).parent / "hub/yolov5-fpn.yaml"
+    narrow = yaml.safe_load(description.read_text()) | {"width_multiple": 0.125, "nc": 2}
+    model = randomise(package.DetectionModel(narrow | {"depth_multiple": 0.33}), x)
+    wanted = with_scores(expected(model, x), "")
+    assert_close(with_scores(models.yolo(model).evaluate(x), ""), wanted, 1e-4)
+    with pytest.raises(TrtDslError, match="wiring is unknown"):
+        models.yolo(model.state_dict())
 
 
 @pytest.mark.gpu

@@ -40,14 +40,16 @@ def monai(architecture, shape, *arguments, options=None, **keywords):
     return Family(make, shape, options or {})
 
 
-def nnunet(architecture, shape, strides, kernels=3):
+def nnunet(architecture, shape, strides, kernels=3, **changes):
     def make():
         from dynamic_network_architectures.architectures import unet
 
         is_3d = len(shape) == 5
         conv, norm = (nn.Conv3d, nn.InstanceNorm3d) if is_3d else (nn.Conv2d, nn.InstanceNorm2d)
-        layers = conv, kernels, strides, 2, 3, 2, True, norm, {"affine": True}, None, None
-        return getattr(unet, architecture)(shape[1], 3, [8, 16, 16], *layers, nn.LeakyReLU, {})
+        layers = conv, kernels, strides, 2, 3, 2, True
+        style = {"norm_op": norm, "norm_op_kwargs": {"affine": True}, "nonlin": nn.LeakyReLU}
+        style |= {"nonlin_kwargs": {}} | changes
+        return getattr(unet, architecture)(shape[1], 3, [8, 16, 16], *layers, **style)
 
     return Family(make, shape)
 

@@ -21,9 +21,13 @@ def _in_each_rank(*names: str) -> tuple[str, ...]:
     return tuple(f"{name}{rank}d" for name in names for rank in (1, 2, 3))
 
 
+def swish(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
+
+
 DOES_NOTHING = (
     *("Identity", "Sequential", "ModuleList"),
-    *("Dropout", *_in_each_rank("Dropout"), "DropPath", "StochasticDepth"),
+    *("Dropout", *_in_each_rank("Dropout"), "DropBlock2d", "DropPath", "StochasticDepth"),
 )
 """The classes that pass their input on, at inference and when they have no children."""
 
@@ -43,7 +47,7 @@ _ACTIVATIONS: dict[str, tuple[Any, ...]] = {  # the function, and the attributes
     "SiLU": (ops.silu,),
     "Sigmoid": (ops.sigmoid,),
     "Softplus": (ops.softplus, "beta", "threshold"),
-    "Swish": (ops.silu,),
+    "Swish": (swish, "alpha"),
     "Tanh": (ops.tanh,),
 }
 

@@ -1,14 +1,15 @@
 """What every model of segmentation-models-pytorch has: an encoder, a decoder and heads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from trtdsl import layers, ops
-from trtdsl.errors import check_choice
+from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.models.encoders import encode, input_channels
+from trtdsl.models.smp_config import argument, check_encoder_arguments
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -23,13 +24,6 @@ _FINAL: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def argument(w: Weights, name: str, default: Any = None) -> Any:
-    """An argument of the model's constructor, if `save_pretrained` recorded it."""
-    config = w.metadata.get("config")
-    value = config.get(name) if isinstance(config, dict) else None
-    return default if value is None else value
-
-
 def segmentation_model(
     w: Weights,
     decode: Callable[[list[Tensor]], Tensor],
@@ -38,12 +32,15 @@ def segmentation_model(
     encoder: str | None,
     eps: float | None,
     final_activation: str | None,
+    aux_params: Mapping[str, Any] | None,
 ) -> Network:
     """`decode` gets the image and the encoder's maps. Sizes must be multiples of `multiple`."""
+    check_encoder_arguments(w)
+    eps = argument(w, "bn_eps") if eps is None else eps
     net, channels = Network(), input_channels(w / "encoder")
     image = net.input("image", ("n", channels, f"{multiple}*h", f"{multiple}*w"))
     pyramid = encode(image, w / "encoder", encoder or argument(w, "encoder_name", ""), eps).pyramid
-    features = [image, *pyramid[: encoder_depth(w, len(pyramid))]]
+    features = [image, *pyramid[: encoder_depth(w, _deepest_read(w, pyramid))]]
 
     head = w / "segmentation_head"
     x = saved.conv(decode(features), head / 0)
@@ -56,7 +53,11 @@ def segmentation_model(
     with scope(head.prefix):
         net.output("logits" if final == "identity" else "scores", _FINAL[final](x))
     if "classification_head.3.weight" in w:
-        net.output("labels", _classify(features[-1], w))
+        net.output(
+            "labels", _classify(features[-1], w, aux_params or argument(w, "aux_params", {}))
+        )
+    elif aux_params:
+        raise TrtDslError("This model has no classification head. Leave out aux_params.")
     threshold = 0.5 if final == "sigmoid" else 0.0
     net.metadata = {
         "task": "semantic",
@@ -76,6 +77,13 @@ def encoder_depth(w: Weights, default: int) -> int:
     )
 
 
+def _deepest_read(w: Weights, pyramid: list[Tensor]) -> int:
+    """Some encoders keep the stages below their depth. An FPN's top has the width that it reads."""
+    top = w.get("decoder.p5.weight")
+    widths = [] if top is None else [x.shape[1] == top.shape[1] for x in pyramid]
+    return max((depth for depth, fits in enumerate(widths, 1) if fits), default=len(pyramid))
+
+
 def _final(w: Weights, name: str | None) -> str:
     kind = saved.kind_of(
         w, ("Identity", "Sigmoid", "Tanh", "Softmax", "LogSoftmax"), "an activation"
@@ -85,8 +93,9 @@ def _final(w: Weights, name: str | None) -> str:
     return name
 
 
-def _classify(x: Tensor, w: Weights) -> Tensor:
-    head, given = w / "classification_head", argument(w, "aux_params", {})
+def _classify(x: Tensor, w: Weights, given: Mapping[str, Any]) -> Tensor:
+    head = w / "classification_head"
+    check_choice("The pooling of aux_params", given.get("pooling", "avg"), ("avg", "max"))
     kind = saved.kind_of(head / 0, ("AdaptiveAvgPool2d", "AdaptiveMaxPool2d"), "pooling") or ""
     saved.ignore(head / 1)
     with scope(head.prefix):

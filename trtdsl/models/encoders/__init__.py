@@ -1,5 +1,7 @@
 """The encoders of UNets and FPNs, told apart by their keys."""
 
+import re
+
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models.encoders import efficientnet, resnet, timm_mobile, torchvision_mobile
@@ -8,7 +10,12 @@ from trtdsl.weights import Weights
 
 
 def encode(x: Tensor, w: Weights, name: str = "", eps: float | None = None) -> Features:
-    """`name` is the encoder's in its package. It tells timm's "tf_" models from their twins."""
+    """`name` is the encoder's in its package. It tells apart timm's models that share keys."""
+    if re.search(r"blur|resne\w?taa", name):
+        raise TrtDslError(
+            f"The encoder {name!r} is anti-aliased, which its weights don't show and trtdsl "
+            "doesn't build. Use trtdsl.from_torch on the model."
+        )
     is_wrapped = w.children() == ["model"]
     w = w / "model" if is_wrapped else w
     parts = set(w.children())

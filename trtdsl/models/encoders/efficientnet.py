@@ -39,7 +39,10 @@ def efficientnet(x: Tensor, w: Weights, eps: float | None) -> Features:
         total = kernel - (side % stride or stride)
         side = -(-side // stride)
         margins: list[tuple[int, int]] = [(total // 2, total - total // 2)] * 2
-        x = layers.conv(x, w / conv, stride, margins, groups=int(x.shape[1]) // inputs)
+        if max(saved.settings(w / conv, dilation=[1])["dilation"]) > 1:  # which pads evenly
+            x = saved.conv(x, w / conv)
+        else:
+            x = layers.conv(x, w / conv, stride, margins, groups=int(x.shape[1]) // inputs)
         saved.ignore(w / conv)
         x = saved.norm(x, w / norm, 1e-3 if eps is None else eps)
         return x if conv == "_project_conv" else saved.activation(x, w / "_swish", ops.silu)

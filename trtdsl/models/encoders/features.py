@@ -35,5 +35,7 @@ def squeeze_excite(x: Tensor, w: Weights, reduce: str, act: str, expand: str, ga
 
 def with_shortcut(x: Tensor, y: Tensor, w: Weights, stride: int) -> Tensor:
     """An inverted residual block adds its input wherever that has the right shape."""
+    fits = stride == 1 and x.shape[1] == y.shape[1]
+    adds = saved.settings(w, has_skip=fits, use_res_connect=fits)  # timm's name and torchvision's
     with scope(w.prefix):
-        return x + y if stride == 1 and x.shape[1] == y.shape[1] else y
+        return x + y if all(adds.values()) else y

@@ -22,7 +22,9 @@ def mobile(x: Tensor, w: Weights, name: str, eps: float | None, stem_is_first: b
     kernels = [
         stage["0.conv_dw.weight"].shape[-1] for stage in stages if "0.conv_dw.weight" in stage
     ]
-    if len(kernels) != len(stages) or not any(kernels == k[: len(kernels)] for k in _KERNELS):
+    is_inverted = all("0.conv_pwl.weight" in stage for stage in stages[1:])  # unlike MobileNetV1
+    is_stock = len(kernels) == len(stages) and any(kernels == k[: len(kernels)] for k in _KERNELS)
+    if not (is_inverted and is_stock):
         raise TrtDslError(
             f"The stages of {w.prefix!r} are neither MobileNetV2's nor EfficientNet's. Use "
             "trtdsl.from_torch on the model."
@@ -35,7 +37,8 @@ def mobile(x: Tensor, w: Weights, name: str, eps: float | None, stem_is_first: b
     def unit(
         x: Tensor, w: Weights, conv: str, norm: str, stride: int = 1, last: bool = False
     ) -> Tensor:
-        if is_tf and stride > 1:
+        own = (w / conv).module
+        if own.kind == "Conv2dSame" if own else is_tf and stride > 1:
             x = tensorflow_conv(x, w / conv)
         else:
             x = saved.conv(x, w / conv, stride, grouped=conv == "conv_dw")

@@ -1,6 +1,7 @@
 """`models.fpn`, and the layouts that it reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from trtdsl.models.fpns import backbone, retinanet, smp
 from trtdsl.models.layout import build
@@ -20,6 +21,7 @@ def fpn(
     return_layers: Sequence[str] | None = None,
     upsampling: int | None = None,
     final_activation: str | None = None,
+    aux_params: Mapping[str, Any] | None = None,
     min_size: int | None = None,
     max_size: int | None = None,
     anchor_sizes: Sequence[Sequence[float]] | None = None,

@@ -1,11 +1,15 @@
 """The segmentation FPN (Kirillov et al., 2019) of segmentation-models-pytorch."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from trtdsl import ops
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.models.layout import Layout
-from trtdsl.models.smp import argument, segmentation_model
+from trtdsl.models.smp import segmentation_model
+from trtdsl.models.smp_config import argument
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -18,6 +22,7 @@ def fpn(
     eps: float | None = None,
     upsampling: int | None = None,
     final_activation: str | None = None,
+    aux_params: Mapping[str, Any] | None = None,
 ) -> Network:
     def decode(features: list[Tensor]) -> Tensor:
         decoder, mode = w / "decoder", argument(w, "decoder_interpolation", "nearest")
@@ -37,7 +42,7 @@ def fpn(
             return sum(maps[1:], maps[0]) if is_added else ops.cat(maps, dim=1)
 
     upsampling = upsampling or argument(w, "upsampling", 4)
-    return segmentation_model(w, decode, 32, upsampling, encoder, eps, final_activation)
+    return segmentation_model(w, decode, 32, upsampling, encoder, eps, final_activation, aux_params)
 
 
 def to_finest(x: Tensor, w: Weights, grows: bool) -> Tensor:

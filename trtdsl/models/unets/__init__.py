@@ -1,6 +1,6 @@
 """`models.unet`, and the layouts that it reads: a file for each training package."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.models.layout import build
@@ -20,6 +20,8 @@ def unet(
     strides: Sequence[int | Sequence[int]] | None = None,
     activation: Any = None,
     final_activation: str | None = None,
+    aux_params: Mapping[str, Any] | None = None,
+    adn_ordering: str | None = None,
     norm_groups: int | None = None,
     eps: float | None = None,
     strict: bool = True,

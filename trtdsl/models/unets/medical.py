@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from trtdsl.errors import TrtDslError
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.network import Network
@@ -16,11 +17,18 @@ class Style:
     activation: saved.Activation | None
     norm_groups: int | None
     eps: float | None
+    order: str
+    """What follows a convolution: "N" for the norm, "A" for the activation."""
 
     @staticmethod
-    def of(activation: Any, default: Any, norm_groups: int | None, eps: float | None) -> "Style":
-        choice = activation or default
-        return Style(choice and saved.named_activation(choice), norm_groups, eps)
+    def of(activation: Any, norm_groups: int | None, eps: float | None, order: Any) -> "Style":
+        steps = order.upper().replace("D", "") if isinstance(order, str) else None
+        if steps not in ("NA", "AN", "N", "A", ""):
+            raise TrtDslError(
+                f"adn_ordering can't be {order!r}. Give the letters N for the norm, D for dropout "
+                "and A for the activation in their order, as in 'NDA'. Leave out what is absent."
+            )
+        return Style(activation and saved.named_activation(activation), norm_groups, eps, steps)
 
     def norm(self, x: Tensor, w: Weights) -> Tensor:
         return saved.norm(x, w, self.eps, self.norm_groups or "instance")

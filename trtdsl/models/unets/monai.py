@@ -16,9 +16,9 @@ from trtdsl.weights import Weights
 
 
 def adn(x: Tensor, w: Weights, style: Style) -> Tensor:
-    """Activation, dropout and norm: in the saved order, or else norm first."""
-    for part in w.children() if w.module else "NA":
-        x = style.norm(x, w / "N") if part == "N" else style.act(x, w / part)
+    """What follows the convolution of a block: in the saved order, or else in the style's."""
+    for part in (w / "adn").children() if w.module else style.order:
+        x = style.norm(x, w / "adn.N") if part == "N" else style.act(x, w / "adn" / part)
     return x
 
 
@@ -28,12 +28,14 @@ def unet(
     activation: Any = None,
     norm_groups: int | None = None,
     eps: float | None = None,
+    adn_ordering: str = "NDA",
 ) -> Network:
-    if not (activation or w.module or any(key.endswith("adn.A.weight") for key in w)):
+    style, levels = Style.of(activation, norm_groups, eps, adn_ordering), [w]
+    is_told = activation or w.module or any(key.endswith("adn.A.weight") for key in w)
+    if "A" in style.order and not is_told:
         raise TrtDslError(
             "This MONAI UNet has no PReLU. Name its activation, as in activation='relu'."
         )
-    style, levels = Style.of(activation, None, norm_groups, eps), [w]
     while "2" in (inner := levels[-1] / "1.submodule").children():
         levels.append(inner)
     if len(strides := strides or [2] * len(levels)) < len(levels):
@@ -43,7 +45,7 @@ def unet(
         """A convolution, or a residual unit of them."""
         if "conv.weight" in w:
             x = saved.conv(x, w / "conv", stride)
-            return x if is_last else adn(x, w / "adn", style)
+            return x if is_last else adn(x, w, style)
         y = x
         for name in (w / "conv").children():
             y = unit(y, w / "conv" / name, stride if name == "unit0" else 1, is_last)
@@ -57,8 +59,8 @@ def unet(
         extra = [step - 1 for step in per_axis(stride, len(padding))]
         x = saved.conv_transpose(x, first / "conv", stride, padding, extra)
         if first is w:
-            return x if is_last else adn(x, w / "adn", style)
-        return unit(adn(x, first / "adn", style), w / 1, is_last=is_last)
+            return x if is_last else adn(x, w, style)
+        return unit(adn(x, first, style), w / 1, is_last=is_last)
 
     net, x = start(w / ("0.conv" if "0.conv.weight" in w else "0.conv.unit0.conv"))
     skips = [
@@ -80,12 +82,13 @@ def basic_unet(
     activation: Any = None,
     norm_groups: int | None = None,
     eps: float | None = None,
+    adn_ordering: str = "NDA",
 ) -> Network:
-    style = Style.of(activation, ("leaky_relu", 0.1), norm_groups, eps)
+    style = Style.of(activation or ("leaky_relu", 0.1), norm_groups, eps, adn_ordering)
 
     def two_convs(x: Tensor, w: Weights) -> Tensor:
         for part in (w / "conv_0", w / "conv_1"):
-            x = adn(saved.conv(x, part / "conv"), part / "adn", style)
+            x = adn(saved.conv(x, part / "conv"), part, style)
         return x
 
     def up(x: Tensor, w: Weights) -> Tensor:
@@ -124,7 +127,7 @@ def dyn_unet(
     eps: float | None = None,
 ) -> Network:
     """By default the first stride is 1, and each other is that of its transposed convolution."""
-    style = Style.of(activation, "leaky_relu", norm_groups, eps)
+    style = Style.of(activation or "leaky_relu", norm_groups, eps, "NA")
     downs = [w / "downsamples" / name for name in (w / "downsamples").children()]
     downs = [w / "input_block", *downs, w / "bottleneck"]
     ups = [w / "upsamples" / name for name in (w / "upsamples").children()]
@@ -149,7 +152,7 @@ def dyn_unet(
         return style.act(y, w / "lrelu")
 
     net, x = start(w / "input_block.conv1.conv")
-    is_residual = "bottleneck.conv3.conv.weight" in w
+    is_residual = any(_is_residual(down) for down in downs)
     skips = [
         x := block(x, down, stride, is_residual)
         for down, stride in zip(downs, strides, strict=True)
@@ -162,6 +165,11 @@ def dyn_unet(
     net.output("logits", saved.conv(x, w / "output_block.conv.conv"))
     saved.ignore(w / "skip_layers", w / "deep_supervision_heads")
     return net
+
+
+def _is_residual(w: Weights) -> bool:
+    """Only a block that changes its input's shape has keys for its shortcut."""
+    return "conv3.conv.weight" in w or (w.module is not None and w.module.kind == "UnetResBlock")
 
 
 LAYOUTS = [

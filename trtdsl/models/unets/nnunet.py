@@ -14,16 +14,26 @@ from trtdsl.weights import Weights
 
 
 def unet(
-    w: Weights, activation: Any = None, norm_groups: int | None = None, eps: float | None = None
+    w: Weights,
+    activation: Any = None,
+    norm_groups: int | None = None,
+    eps: float | None = None,
+    adn_ordering: str | None = None,
 ) -> Network:
     planned = _planned_architecture(w)
     eps = eps or (planned.get("norm_op_kwargs") or {}).get("eps")
-    style = Style.of(activation, _planned_activation(planned), norm_groups, eps)
+    order = _planned_order(planned) if adn_ordering is None else adn_ordering
+    style = Style.of(activation or _planned_activation(planned), norm_groups, eps, order)
 
     def unit(x: Tensor, w: Weights, stride: Ints = 1, act: bool = True) -> Tensor:
-        x = style.norm(saved.conv(x, w / "conv", stride), w / "norm")
+        x = saved.conv(x, w / "conv", stride)
+        for step in _saved_order(w) if w.module else style.order:
+            if step == "N":
+                x = style.norm(x, w / "norm")
+            elif act:
+                x = style.act(x, w / "nonlin")
         saved.ignore(w / "all_modules")
-        return style.act(x, w / "nonlin") if act else x
+        return x
 
     def stacked(x: Tensor, w: Weights, stride: Ints = 1) -> Tensor:
         for index in (w / "convs").children():
@@ -39,7 +49,8 @@ def unet(
             x = unit(x, projection, act=False)
         with scope(w.prefix):
             total = x + y
-        return style.act(total, w / "nonlin2")
+        activates = "nonlin2" in w.children() if w.module else "A" in style.order
+        return style.act(total, w / "nonlin2") if activates else total
 
     encoder, decoder = w / "encoder", w / "decoder"
     ups = [decoder / "transpconvs" / index for index in (decoder / "transpconvs").children()]
@@ -67,6 +78,13 @@ def unet(
     return net
 
 
+def _saved_order(w: Weights) -> str:
+    """A block has each part under its name, and all of them again in the order that they run."""
+    steps = [w / "all_modules" / index for index in (w / "all_modules").children()]
+    parts = {"N": (w / "norm").module, "A": (w / "nonlin").module}
+    return "".join(letter for step in steps for letter in parts if step.module == parts[letter])
+
+
 def _planned_architecture(w: Weights) -> dict[str, Any]:
     """The constructor's arguments, from the plans that a training checkpoint keeps."""
     arguments = _lookup(w.metadata, "init_args")
@@ -81,8 +99,13 @@ def _planned_architecture(w: Weights) -> dict[str, Any]:
     return {}
 
 
+def _planned_order(planned: dict[str, Any]) -> str:
+    order = "N" * bool(planned.get("norm_op", True)) + "A" * bool(planned.get("nonlin", True))
+    return order[::-1] if planned.get("nonlin_first") else order
+
+
 def _planned_activation(planned: dict[str, Any]) -> Any:
-    name = str(planned.get("nonlin", "LeakyReLU")).rpartition(".")[2].lower()
+    name = str(planned.get("nonlin") or "LeakyReLU").rpartition(".")[2].lower()
     slope = _lookup(planned, "nonlin_kwargs").get("negative_slope", 0.01)
     return ("leaky_relu", slope) if name in ("leakyrelu", "prelu") else name
 

@@ -1,7 +1,7 @@
 """Unet and UnetPlusPlus (Zhou et al., 2018) of segmentation-models-pytorch."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 from trtdsl import ops
 from trtdsl.graph.scope import scope
@@ -9,7 +9,8 @@ from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.models.layout import Layout
-from trtdsl.models.smp import argument, encoder_depth, segmentation_model
+from trtdsl.models.smp import encoder_depth, segmentation_model
+from trtdsl.models.smp_config import argument, decoder_eps
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -24,7 +25,10 @@ def unet(
     encoder: str | None = None,
     eps: float | None = None,
     final_activation: str | None = None,
+    aux_params: Mapping[str, Any] | None = None,
 ) -> Network:
+    own_eps = decoder_eps(w, eps)
+
     def step(x: Tensor, skips: list[Tensor], size: Shape, name: str) -> Tensor:
         block = w / "decoder.blocks" / name
         own = saved.settings(
@@ -36,19 +40,18 @@ def unet(
             x = ops.cat([x, *skips], dim=1) if skips else x
         gated = attention(x, block / "attention1.attention")  # which the last block has but skips
         return attention(
-            double_conv(gated if skips else x, block, eps), block / "attention2.attention"
+            double_conv(gated if skips else x, block, own_eps), block / "attention2.attention"
         )
 
     def decode(features: list[Tensor]) -> Tensor:
         if "decoder.center.0.0.weight" in w:
-            features[-1] = unit(
-                unit(features[-1], w / "decoder.center.0", eps), w / "decoder.center.1", eps
-            )
+            for index in (0, 1):
+                features[-1] = unit(features[-1], w / "decoder.center" / index, own_eps)
         return (nested if is_nested else plain)(features, step)
 
     is_nested = "x_0_0" in (w / "decoder.blocks").children()
     multiple = 2 ** encoder_depth(w, 5) if is_nested else 1
-    return segmentation_model(w, decode, multiple, 1, encoder, eps, final_activation)
+    return segmentation_model(w, decode, multiple, 1, encoder, eps, final_activation, aux_params)
 
 
 def plain(features: list[Tensor], step: Step) -> Tensor:

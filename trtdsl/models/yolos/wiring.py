@@ -65,7 +65,10 @@ def _missing_kind(w: Weights, rows: list[Row]) -> str:
 def _stock_sources(rows: list[Row], kind: str, levels: int, w: Weights) -> list[int]:
     if levels:
         latest = {row.scale: row.index for row in rows}
-        return [latest[scale] for scale in sorted(latest)[-levels:]]
+        sources = [latest[scale] for scale in sorted(latest)[-levels:]]
+        if sources != sorted(sources):  # with no way down, nothing tells where the neck starts
+            raise _unknown_wiring(w)
+        return sources
     if kind != "Concat":
         return [len(rows) - 1]
     ups = [row for row in rows if row.kind == "Upsample"]
@@ -74,8 +77,12 @@ def _stock_sources(rows: list[Row], kind: str, levels: int, w: Weights) -> list[
     else:  # on the way down, join what was upsampled from this size
         candidates = [rows[row.index - 1] for row in ups]
     if not (same := [row.index for row in candidates if row.scale == rows[-1].scale]):
-        raise TrtDslError(
-            f"Module {w.prefix} of this state dict fits no stock YOLO, so its wiring is unknown. "
-            "Give the checkpoint that training wrote, which records it."
-        )
+        raise _unknown_wiring(w)
     return [len(rows) - 1, same[-1]]
+
+
+def _unknown_wiring(w: Weights) -> TrtDslError:
+    return TrtDslError(
+        f"Module {w.prefix} of this state dict fits no stock YOLO, so its wiring is unknown. "
+        "Give the checkpoint that training wrote, which records it."
+    )
