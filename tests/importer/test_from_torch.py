@@ -46,6 +46,10 @@ def pads_like_tensorflow(x):
         lambda x: torch.einsum("nchw,ndhw->ncd", x, x).softmax(-1),
         lambda x: x.max(1).values - x.mean() + torch.arange(x.shape[3]) / x.shape[3],
         lambda x: torch.lerp(x, x * x, 0.3).masked_fill(x > 0.5, 0),
+        lambda x: (x > 0.5).softmax(1, torch.float32),
+        lambda x: (x * 9).long().masked_fill(x > 0.5, 2.5),
+        lambda x: x.mean((2, 3), keepdim=True).squeeze(-1),
+        lambda x: F.layer_norm(x.permute(0, 2, 3, 1), [4]).reshape(x.shape[0], -1, 4),
         assigns,
         pads_like_tensorflow,
     ],
@@ -104,6 +108,51 @@ def test_a_size_that_the_module_fixes_is_told():
         from_torch(nn.Linear(5, 2), torch.rand(2, 3, 5))
     net = from_torch(nn.Linear(5, 2), torch.rand(2, 3, 5), dynamic={"input": ("n", "t", 5)})
     assert net.evaluate(torch.rand(1, 7, 5)).shape == (1, 7, 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "fixed"),
+    [
+        (lambda x: x.squeeze(0).argmax(0), [0]),
+        (lambda x: x.squeeze().softmax(0), [0]),
+        (lambda x: x.squeeze(0).permute(1, 2, 0), [0]),
+        (lambda x: x * 2 if x.shape[0] == 1 else -x, [0]),
+        (lambda x: x * len(x), [0]),
+        (lambda x: x + torch.ones(3, 1, 1, 1), [0]),
+        (lambda x: F.avg_pool2d(x, (2, 7)).squeeze(-1).softmax(-1), [3]),
+    ],
+)
+def test_a_size_that_matters_for_being_one_is_fixed(function, fixed):
+    x = torch.rand(1, 4, 14, 10)
+    with pytest.warns(TrtDslWarning, match="fixes dimension"):
+        net = from_torch(Calls(function), x)
+    assert [dim for dim in (0, 2, 3) if isinstance(net.inputs["x"].shape[dim], int)] == fixed
+    assert_close(net.evaluate(x), function(x))
+
+
+def test_a_branch_on_a_larger_batch_is_not_assumed_for_a_batch_of_one():
+    net = from_torch(Calls(lambda x: x * 2 if x.shape[0] == 1 else -x), torch.rand(2, 3))
+    assert_close(net.evaluate(x := torch.rand(4, 3)), -x)
+    with pytest.raises(TrtDslError, match="this size"):
+        net.evaluate(torch.rand(1, 3))
+
+
+def test_state_that_reaches_the_result_is_told():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.ones(3))
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.calls += 1
+            self.total += x.sum(0)
+            return x + self.total
+
+    module, x = Recurrent(), torch.rand(2, 3)
+    with pytest.warns(TrtDslWarning, match="changes 'total' as"):
+        net = from_torch(module, x)
+    assert_close(net.evaluate(x), module(x))
 
 
 def unsupported(x):

@@ -6,6 +6,7 @@ from typing import Any
 from trtdsl import ops
 from trtdsl.graph.conditions import require
 from trtdsl.graph.tensor import Tensor
+from trtdsl.importer.aten_math import typed
 from trtdsl.importer.registry import aten
 
 _SAME = """
@@ -83,14 +84,13 @@ def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
     return ops.elu(x, alpha)
 
 
-@aten("softmax", "_softmax", "_safe_softmax")
-def softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
-    return ops.softmax(x, dim)
+def _softmax(name: str, x: Tensor, dim: int, dtype: Any = None) -> Any:
+    """The private forms have a flag in place of `dtype`, which asks for float32."""
+    return getattr(ops, name)(typed(x, "float32" if dtype is True else dtype or None), dim)
 
 
-@aten("log_softmax", "_log_softmax")
-def log_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
-    return ops.log_softmax(x, dim)
+for _name in ("softmax", "log_softmax"):
+    aten(_name, f"_{_name}")(functools.partial(_softmax, _name))
 
 
 @aten("constant_pad_nd")

@@ -31,7 +31,7 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _typed(x: Tensor, dtype: Any) -> Tensor:
+def typed(x: Tensor, dtype: Any) -> Tensor:
     if dtype is None:
         return x
     return x.to("float32" if str(dtype) == "torch.float64" else dtype)
@@ -81,11 +81,11 @@ def addcmul(base: Any, x: Any, y: Any, value: float = 1) -> Tensor:
 
 @aten("masked_fill")
 def masked_fill(x: Any, mask: Any, value: Any) -> Tensor:
-    return ops.where(mask, value, x)
+    return ops.where(mask, value, x).to(x.dtype)
 
 
 def _reduce(name: str, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    return getattr(ops, name)(_typed(x, dtype), None if dim in (None, []) else dim, keepdim)
+    return getattr(ops, name)(typed(x, dtype), None if dim in (None, []) else dim, keepdim)
 
 
 for _name in ("sum", "mean", "prod", "amax", "amin"):
@@ -108,8 +108,9 @@ def _spread(
     correction: Any = None,
 ) -> Any:
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
-    correction = int(unbiased if correction is None else correction)
-    return getattr(ops, name)(x, dim or None, correction=correction, keepdim=keepdim)
+    correction = unbiased if correction is None else correction
+    require(correction % 1 == 0, f"aten.{name} is supported only with a whole correction.")
+    return getattr(ops, name)(x, dim or None, correction=int(correction), keepdim=keepdim)
 
 
 for _name in ("max", "min"):
@@ -124,12 +125,12 @@ def vector_norm(
 ) -> Tensor:
     require(0 < order < float("inf"), "Only norms of a finite order above 0 are supported.")
     with scope(precision="fp32"):
-        return (abs(_typed(x, dtype)) ** order).sum(dim, keepdim) ** (1 / order)
+        return (abs(typed(x, dtype)) ** order).sum(dim, keepdim) ** (1 / order)
 
 
 @aten("_to_copy")
 def to_copy(x: Tensor, dtype: Any = None, **_: Any) -> Tensor:
-    return _typed(x, dtype)
+    return typed(x, dtype)
 
 
 @aten("type_as")
@@ -139,18 +140,18 @@ def type_as(x: Tensor, other: Any) -> Tensor:
 
 @aten("arange")
 def arange(*limits: Any, dtype: Any = None, **_: Any) -> Tensor:
-    return _typed(ops.arange(*limits), dtype)
+    return typed(ops.arange(*limits), dtype)
 
 
 @aten("scalar_tensor")
 def scalar_tensor(value: Any, dtype: Any = None, **_: Any) -> Tensor:
     value = _number(value)
-    return _typed(value if isinstance(value, Tensor) else ops.constant(value), dtype or "float32")
+    return typed(value if isinstance(value, Tensor) else ops.constant(value), dtype or "float32")
 
 
 @aten("full")
 def full(shape: Any, value: Any, dtype: Any = None, **_: Any) -> Tensor:
-    return _typed(ops.full(shape, value), dtype)
+    return typed(ops.full(shape, value), dtype)
 
 
 @aten("new_full")

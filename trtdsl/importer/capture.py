@@ -12,6 +12,7 @@ import numpy as np
 
 from trtdsl.arrays import to_torch
 from trtdsl.errors import TrtDslError, listing
+from trtdsl.importer.export import export
 from trtdsl.importer.registry import CONVERTERS, name_of
 from trtdsl.optional import torch
 from trtdsl.torch_modules import for_inference, named_tensors
@@ -31,31 +32,19 @@ def capture(
 ) -> Captured:
     from torch.utils import _pytree as pytree
 
-    with for_inference(module), warnings.catch_warnings():
+    with for_inference(module), _ones_may_vary(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         example = pytree.tree_map_only(np.ndarray, to_torch, (args, dict(kwargs)))
         tensors = _inputs(module, *example)
         shapes = _shapes(tensors, dynamic)
-        # PyTorch takes a size of 1 to be fixed, so a batch of one is doubled.
-        varying = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-        wanted = iter(shapes.values())
-
-        def prepared(x: Any) -> Any:
-            named = [isinstance(size, str) for size in next(wanted)]
-            x = x.detach().repeat(
-                [2 if varies and n == 1 else 1 for varies, n in zip(named, x.shape, strict=True)]
-            )
-            varying[x] = {
-                axis: torch.export.Dim.AUTO for axis, varies in enumerate(named) if varies
-            }
-            return x
-
-        args, kwargs = pytree.tree_map_only(torch.Tensor, prepared, example)
+        varying = {
+            (index, dim): tensors[name].shape[dim]
+            for index, (name, shape) in enumerate(shapes.items())
+            for dim, size in enumerate(shape)
+            if isinstance(size, str)
+        }
         try:
-            program = torch.export.export(
-                module, args, dict(kwargs), dynamic_shapes=varying if dynamic else None
-            )
-            program = _simplified(program)
+            program = _simplified(export(module, example, varying))
         except Exception as error:  # the user's own code runs here
             cause = " ".join(str(error).strip().splitlines()[:3])[:500]
             raise TrtDslError(
@@ -67,6 +56,17 @@ def capture(
     results = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
     outputs = [_output_name(path, shapes) for path, _ in named_tensors(results)]
     return Captured(module, program, shapes, outputs)
+
+
+def _ones_may_vary() -> Any:
+    """Otherwise PyTorch takes a size that varies never to be 1, and records no branch on that."""
+    from torch.fx.experimental import _config
+
+    if not hasattr(_config, "backed_size_oblivious"):
+        raise TrtDslError(
+            f"from_torch can't use PyTorch {torch.__version__}. Install 2.11 to 2.14."
+        )
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def _inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -20,18 +20,23 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
-def assumptions(shape_env: Any, symbols: Mapping[Any, Size]) -> Iterator[Condition]:
+def own_guards(shape_env: Any) -> Iterator[tuple[Any, Any]]:
     """The branches that the module's own code took. PyTorch's kernels branch too, to no effect."""
     for guard in shape_env.guards:
         place = guard.sloc.framework_loc
         if not is_torch_source(str(getattr(place, "filename", place))):
-            try:
-                yield from _conditions(guard.expr.xreplace(shape_env.replacements), symbols)
-            except (KeyError, TypeError):
-                raise TrtDslError(
-                    f"The module branches on {guard.expr} at {guard.sloc}, which trtdsl can't "
-                    "follow for other sizes. Use dynamic=False."
-                ) from None
+            yield guard.expr.xreplace(shape_env.replacements), guard.sloc
+
+
+def assumptions(shape_env: Any, symbols: Mapping[Any, Size]) -> Iterator[Condition]:
+    for relation, place in own_guards(shape_env):
+        try:
+            yield from _conditions(relation, symbols)
+        except (KeyError, TypeError):
+            raise TrtDslError(
+                f"The module branches on {relation} at {place}, which trtdsl can't follow for "
+                "other sizes. Use dynamic=False."
+            ) from None
 
 
 def _conditions(relation: Any, symbols: Mapping[Any, Size]) -> Iterator[Condition]:

@@ -10,7 +10,7 @@ import numpy as np
 from trtdsl import ops
 from trtdsl.arrays import to_torch
 from trtdsl.build.ranges import with_multiples
-from trtdsl.errors import TrtDslError, warn
+from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph import editing
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.scope import Scope, Source, entering
@@ -37,7 +37,11 @@ def replay(captured: Captured) -> Network:
     values = _placeholders(captured, net)
     problems: dict[str, None] = {}
     *body, last = captured.program.graph.nodes
-    needed = _needed(last)
+    kinds = (spec.kind.name for spec in captured.program.graph_signature.output_specs)
+    results = [
+        node for node, kind in zip(last.args[0], kinds, strict=True) if kind == "USER_OUTPUT"
+    ]
+    needed = _needed(results)
     for node in (node for node in body if node.op != "placeholder" and node in needed):
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         source, values[node] = _source(node), _UNKNOWN
@@ -51,10 +55,7 @@ def replay(captured: Captured) -> Network:
             f"{type(captured.module).__name__} can't be imported. Map an operator to DSL with "
             "@trtdsl.converter.\n  " + "\n  ".join(problems)
         )
-    kinds = (spec.kind.name for spec in captured.program.graph_signature.output_specs)
-    results = [
-        node for node, kind in zip(last.args[0], kinds, strict=True) if kind == "USER_OUTPUT"
-    ]
+    _warn_of_state(captured.program, needed)
     for name, node in zip(captured.outputs, results, strict=True):
         if isinstance(node, torch.fx.Node):
             net.output(name, x if isinstance(x := values[node], Tensor) else ops.constant(x))
@@ -102,6 +103,16 @@ def _placeholders(captured: Captured, net: Network) -> dict[Any, Any]:
     return values
 
 
+def _warn_of_state(program: Any, needed: set[Any]) -> None:
+    signature = program.graph_signature
+    read = {signature.inputs_to_buffers.get(node.name) for node in needed}
+    if changed := [name for name in signature.buffers_to_mutate.values() if name in read]:
+        warn(
+            f"The module changes {listing(changed)} as it runs, but a network keeps no state. "
+            "Every call starts from the present value. Make it an input and an output instead."
+        )
+
+
 def _run(node: Any, args: Any, kwargs: Any) -> Any:
     leaves: list[Any] = []
     torch.fx.node.map_aggregate((args, kwargs), leaves.append)
@@ -118,7 +129,7 @@ def _run(node: Any, args: Any, kwargs: Any) -> Any:
         return _UNKNOWN
     try:
         return CONVERTERS[name](*args, **kwargs)
-    except (TypeError, AttributeError, ValueError) as error:
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
         raise TrtDslError(f"{name} is not supported with these arguments ({error}).") from None
 
 
@@ -137,8 +148,8 @@ def _computed(target: Any, args: Any, kwargs: Any) -> Any:
     return torch.fx.node.map_aggregate(target(*args, **kwargs), back)
 
 
-def _needed(output: Any) -> set[Any]:
-    found, waiting = set(), [output]
+def _needed(results: list[Any]) -> set[Any]:
+    found, waiting = set(), [node for node in results if isinstance(node, torch.fx.Node)]
     while waiting:
         if (node := waiting.pop()) not in found:
             found.add(node)

@@ -1,0 +1,76 @@
+"""`torch.export`, with the sizes varying that can vary while the example keeps its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from trtdsl.importer.guards import own_guards
+from trtdsl.importer.registry import name_of
+from trtdsl.optional import is_torch_tensor, torch
+
+Axes = dict[tuple[int, int], int]
+"""Sizes in the example, by a tensor's place among its tensors and a dimension."""
+
+
+def export(module: Any, example: Any, varying: Axes) -> Any:
+    """An axis stays fixed where the module treats a size differently for being 1."""
+    try:
+        program = _export(module, example, varying)
+    except Exception:  # the user's own code runs here
+        if not (fixed := {axis for axis, size in varying.items() if size == 1}):
+            raise
+    else:
+        if not (fixed := set(_misfits(program, varying))):
+            return program
+    return export(module, example, {axis: varying[axis] for axis in varying.keys() - fixed})
+
+
+def _export(module: Any, example: Any, varying: Axes) -> Any:
+    """PyTorch loses track of a size that is 1 in the example, so those are doubled."""
+    from torch.utils import _pytree as pytree
+
+    leaves, nesting = pytree.tree_flatten(example)
+    places = [place for place, leaf in enumerate(leaves) if is_torch_tensor(leaf)]
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for index, place in enumerate(places):
+        sizes = [varying.get((index, dim)) for dim in range(leaves[place].ndim)]
+        leaves[place] = x = leaves[place].detach().repeat([1 + (size == 1) for size in sizes])
+        shapes[x] = {dim: torch.export.Dim.AUTO for dim, size in enumerate(sizes) if size}
+    args, kwargs = pytree.tree_unflatten(leaves, nesting)
+    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
+
+
+def _misfits(program: Any, varying: Axes) -> Iterator[tuple[int, int]]:
+    """The axes on which the program doesn't do to the example what the module does."""
+    names = program.graph_signature.user_inputs
+    values = (node.meta["val"] for node in program.graph.nodes if node.name in names)
+    inputs = list(filter(is_torch_tensor, values))
+    symbols, example, shape_env = {}, {}, None
+    for (index, dim), size in varying.items():
+        exported = inputs[index].shape[dim]
+        factor, symbol = exported, None
+        if not isinstance(exported, int):
+            (factor, symbol), shape_env = exported.node.expr.as_coeff_Mul(), exported.node.shape_env
+        if size % factor:  # only the doubled size fits
+            yield index, dim
+        elif symbol is not None and symbol.is_Symbol:
+            symbols[index, dim], example[symbol] = symbol, size // factor
+    guards = [condition for condition, _ in own_guards(shape_env)] if shape_env else []
+    broken = [guard for guard in guards if guard.subs(example) == False]  # noqa: E712 (SymPy's)
+    dropped = [size for size in _squeezed(program) if size.subs(example) == 1]
+    for axis, symbol in symbols.items():
+        suspects = dropped + broken * (varying[axis] == 1)
+        if any(symbol in expression.free_symbols for expression in suspects):
+            yield axis
+
+
+def _squeezed(program: Any) -> Iterator[Any]:
+    """The sizes that vary and are given to `squeeze`. The export keeps them, whatever they are."""
+    for node in program.graph.nodes:
+        if name_of(node.target) in ("aten.squeeze", "aten.squeeze_"):
+            shape = node.args[0].meta["val"].shape
+            dims = np.ravel(node.args[1:]) if node.args[1:] and shape else range(len(shape))
+            yield from (shape[dim].node.expr for dim in dims if not isinstance(shape[dim], int))
