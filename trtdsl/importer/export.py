@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,20 +51,26 @@ def _misfits(program: Any, varying: Axes) -> Iterator[tuple[int, int]]:
     symbols, example, shape_env = {}, {}, None
     for (index, dim), size in varying.items():
         exported = inputs[index].shape[dim]
-        factor, symbol = exported, None
-        if not isinstance(exported, int):
-            (factor, symbol), shape_env = exported.node.expr.as_coeff_Mul(), exported.node.shape_env
+        if isinstance(exported, int):
+            if size % exported:  # fixed at the doubled size
+                yield index, dim
+            continue
+        shape_env = exported.node.shape_env
+        factor, symbol = exported.node.expr.as_coeff_Mul()
         if size % factor:  # only the doubled size fits
             yield index, dim
-        elif symbol is not None and symbol.is_Symbol:
+        elif symbol.is_Symbol:
             symbols[index, dim], example[symbol] = symbol, size // factor
     guards = [condition for condition, _ in own_guards(shape_env)] if shape_env else []
-    broken = [guard for guard in guards if guard.subs(example) == False]  # noqa: E712 (SymPy's)
-    dropped = [size for size in _squeezed(program) if size.subs(example) == 1]
+    branched, dropped = _behind(guards, example, False), _behind(_squeezed(program), example, 1)
     for axis, symbol in symbols.items():
-        suspects = dropped + broken * (varying[axis] == 1)
-        if any(symbol in expression.free_symbols for expression in suspects):
+        if symbol in dropped or (symbol in branched and varying[axis] == 1):
             yield axis
+
+
+def _behind(expressions: Iterable[Any], example: dict[Any, int], value: int) -> set[Any]:
+    """The symbols of the expressions that come to `value` on the example."""
+    return {symbol for e in expressions if e.subs(example) == value for symbol in e.free_symbols}
 
 
 def _squeezed(program: Any) -> Iterator[Any]:
