@@ -17,19 +17,21 @@ NAMES = "Unet resnet34", "Unet resnext50", "Unet efficientnet-b0", "yolov8n", "y
 SHAPE = 8, 3, 512, 512
 
 
-def race(name: str) -> None:
+def race(name: str, precision: str) -> None:
     net = trtdsl.models.load(FAMILIES[name].model() if name in FAMILIES else yolo(name))
-    ranged = net.build_engine(verify=False)
+    fixed, ranged = (net.build_engine(shape, precision, verify=False) for shape in (SHAPE, None))
     plan = pool_of(unsafe := trtdsl.Engine(ranged.plan)).plan
     plan.description = dataclasses.replace(plan.description, specialised_from=1)
-    engines = {"fixed": net.build_engine(SHAPE, verify=False), "range": ranged, "unsafe": unsafe}
+    engines = {"fixed": fixed, "range": ranged, "unsafe": unsafe}
     inputs = {"image": noise(SHAPE, "float32")}
     with ExitStack() as stack:
         timers = {k: stack.enter_context(graph_replay(e, inputs)) for k, e in engines.items()}
         times = interleaved(timers, 30)
-    print(name, *(f"{way} {time.median:.2f} ms" for way, time in times.items()), sep=", ")
+    medians = (f"{way} {time.median:.2f} ms" for way, time in times.items())
+    print(name, precision, *medians, sep=", ")
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:
-        race(name)
+        for precision in ("fp16", "fp32"):
+            race(name, precision)
