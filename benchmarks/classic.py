@@ -12,9 +12,11 @@ from pathlib import Path
 
 import trtdsl
 from benchmarks.layers import slowest_layers
-from trtdsl.rewrites import default_speedups
+from trtdsl.backend.capabilities import RTX_1_6
+from trtdsl.compile.verify import difference
+from trtdsl.engine import executor_of
+from trtdsl.passes.speed import default_speedups
 from trtdsl.runtime.timing import graph_replay, interleaved, usual_inputs
-from trtdsl.verify import difference
 
 RACES = {
     "UNet, bilinear": ((8, 3, 512, 512), "int8"),
@@ -43,16 +45,19 @@ def build(folder: Path, name: str, form: str) -> trtdsl.Engine:
     return trtdsl.load_network(folder / f"{name}.{form}").build_engine(
         RACES[name][0],
         verify=False,
-        rewrites=default_speedups(True, "fp16") if form == "rewritten" else False,
+        rewrites=default_speedups(RTX_1_6, "fp16") if form == "rewritten" else False,
         tensorrt="classic",
         optimization_level=OPTIMIZATION_LEVEL,
     )
 
 
 def race(name: str, plain: trtdsl.Engine, other: trtdsl.Engine) -> None:
-    engines, inputs = {"plain": plain, RACES[name][1]: other}, usual_inputs(plain)
+    engines, inputs = {"plain": plain, RACES[name][1]: other}, usual_inputs(executor_of(plain))
     with contextlib.ExitStack() as stack:
-        timers = {form: stack.enter_context(graph_replay(e, inputs)) for form, e in engines.items()}
+        timers = {
+            form: stack.enter_context(graph_replay(executor_of(e), inputs))
+            for form, e in engines.items()
+        }
         times = interleaved(timers, 30)
     before, after = (latency.median for latency in times.values())
     error = difference(other(inputs), plain(inputs))

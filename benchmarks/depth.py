@@ -6,7 +6,9 @@ import numpy as np
 
 from trtdsl import Network, ops
 from trtdsl.network import graph_of
-from trtdsl.rewrites import SPEEDUPS, Target, prepare
+from trtdsl.passes import prepare
+from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.target import Target
 from trtdsl.runtime.timing import host_clock, interleaved
 
 STAGES = 50

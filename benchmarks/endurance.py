@@ -18,7 +18,7 @@ import torch
 import trtdsl
 from tests.support.checks import expected
 from tests.support.randomise import randomise
-from trtdsl.verify import difference
+from trtdsl.compile.verify import difference
 from weights.classic_unet import ClassicUNet
 
 THREADS, CALLS, CYCLES, ROUNDS = 8, 100_000, 200, 10

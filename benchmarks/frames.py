@@ -19,9 +19,11 @@ import trtdsl
 from benchmarks.layers import slowest_layers
 from benchmarks.suite import SUITE
 from tests.support.families import bus_photo
-from trtdsl import building
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
+from trtdsl.engine import executor_of
 from trtdsl.network import graph_of
 from trtdsl.runtime.timing import graph_replay, host_clock, interleaved
 from trtdsl.vision import for_frames
@@ -30,8 +32,10 @@ FRAME = cv2.resize(cv2.imread(str(bus_photo())), (1920, 1080))
 
 
 def parser_engine(model: Any, shape: tuple[int, ...]) -> trtdsl.Engine:
-    graph, settings = building.settle(graph_of(trtdsl.models.load(model)), shape, "fp16")
-    return engine_from_module(model, {"image": noise(shape, "float32")}, graph, settings)
+    graph, options = resolve(
+        graph_of(trtdsl.models.load(model)), shape, Options(verify=False, cache=False)
+    )
+    return engine_from_module(model, {"image": noise(shape, "float32")}, graph, options)
 
 
 def as_input(image: Any) -> torch.Tensor:
@@ -43,7 +47,7 @@ def race(title: str, engine: trtdsl.Engine, theirs: Callable[[], Any]) -> None:
     pinned = torch.from_numpy(FRAME[None]).pin_memory().numpy()
     calls = {"ours": lambda: engine(inputs), "theirs": theirs, "pinned": lambda: engine(pinned)}
     timers = {name: host_clock(call) for name, call in calls.items()}
-    with graph_replay(engine, inputs) as alone:
+    with graph_replay(executor_of(engine), inputs) as alone:
         a, b, unstaged, inside = interleaved(timers | {"alone": alone}, 100).values()
     print(f"{title}: {a} against {b}, {b.median / a.median:.2f}×")
     print(f"  From pinned memory, {unstaged}")

@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 import trtdsl
-from trtdsl import building
-from trtdsl.build.release import find_release
+from trtdsl.backend.release import find_release
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
+from trtdsl.engine import executor_of
 from trtdsl.network import graph_of
 from trtdsl.runtime.timing import graph_replay, host_clock, interleaved
 
@@ -30,7 +32,7 @@ def call_overhead(checkpoint: Path) -> None:
             engine(x)
         torch.cuda.synchronize()
 
-    with graph_replay(engine, {"image": IMAGE}) as replay:
+    with graph_replay(executor_of(engine), {"image": IMAGE}) as replay:
         many, bare = interleaved({"calls": host_clock(calls), "bare": replay}, 20).values()
     each = many.median / CALLS
     print(f"Calls in a row take {each:.3f} ms each, {each / bare.median:.2f}× the graph's replay")
@@ -44,14 +46,16 @@ def ours(checkpoint: Path) -> float:
 
 
 def exported(checkpoint: Path) -> float:
-    graph, settings = building.settle(graph_of(trtdsl.models.load(checkpoint)), IMAGE.shape, "fp16")
+    graph, options = resolve(
+        graph_of(trtdsl.models.load(checkpoint)), IMAGE.shape, Options(verify=False, cache=False)
+    )
     start = time.perf_counter()
     import torch
 
     from trtdsl.compare.parser import engine_from_module
 
     model = torch.load(checkpoint, weights_only=False)
-    engine_from_module(model, {"image": IMAGE}, graph, settings)(IMAGE)
+    engine_from_module(model, {"image": IMAGE}, graph, options)(IMAGE)
     return time.perf_counter() - start
 
 

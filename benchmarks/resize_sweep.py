@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from tests.support.checks import run_poisoned
 from tests.support.resize_cases import COUNT, Case, make_case
 from trtdsl import Engine, Tensor, TrtDslError, building, ops
-from trtdsl.build.release import find_release
+from trtdsl.backend.release import find_release
 from trtdsl.compare.parser import engine_from_module
 from trtdsl.network import graph_of
 from trtdsl.runtime.cuda import find_gpu
@@ -29,7 +29,7 @@ def ours(case: Case) -> Engine:
 
 
 def plain_layer(case: Case) -> Engine:
-    """One `add_resize`, with the settings nearest to the call. It has no area mode or antialias."""
+    """One `add_resize`, with the options nearest to the call. It has no area mode or antialias."""
 
     def interpolate(x: Tensor, mode: str, **call: Any) -> Tensor:
         def add(trt: Any, network: Any, tensor: Any, like: Any = None) -> Any:
@@ -67,10 +67,10 @@ def plain_layer(case: Case) -> Engine:
 
 
 def parser(case: Case) -> Engine:
-    graph, settings = building.settle(graph_of(case.network()), case.ranges(), "fp32")
+    graph, options = building.settle(graph_of(case.network()), case.ranges(), "fp32")
     module = type("Resize", (torch.nn.Module,), {"forward": lambda _, *xs: case.call(F, *xs)})()
     inputs = {name: x.numpy() for name, x in zip(graph.inputs, case.inputs(), strict=True)}
-    return engine_from_module(module, inputs, graph, settings)
+    return engine_from_module(module, inputs, graph, options)
 
 
 Way = Callable[[Case], Engine]

@@ -20,15 +20,17 @@ import trtdsl
 from benchmarks.chart import save_chart
 from benchmarks.floor import ceilings, floor, work_of
 from benchmarks.suite import SUITE
-from trtdsl import building
 from trtdsl.arrays import noise
-from trtdsl.build.release import find_release
+from trtdsl.backend.release import find_release
 from trtdsl.compare.parser import engine_from_module, in_precision
 from trtdsl.compare.runners import engine_runner, on_the_gpu, run_module, torch_replay
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import build, resolve
+from trtdsl.compile.verify import difference
+from trtdsl.engine import engine_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
 from trtdsl.runtime.timing import Timer, interleaved
-from trtdsl.verify import difference
 
 RUNS = 30
 Case = tuple[str, int]
@@ -41,11 +43,11 @@ def prepare(
     (make, side), batch = SUITE[case[0]], case[1]
     model, data = make(), {"image": noise((batch, 3, side, side), "float32")}
     net = trtdsl.models.load(model)
-    graph, settings = building.settle(graph_of(net), data["image"].shape, "fp16")
+    graph, settings = resolve(
+        graph_of(net), data["image"].shape, Options(verify=False, cache=False)
+    )
     runners = [
-        engine_runner(
-            "trtdsl", lambda: building.build_engine(graph, {}, settings, False, False), data
-        ),
+        engine_runner("trtdsl", lambda: engine_of(build(graph, settings, {})), data),
         engine_runner("parser", lambda: engine_from_module(model, data, graph, settings), data),
     ]
     half = on_the_gpu(in_precision(model, "float16", len(net.outputs)))

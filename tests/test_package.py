@@ -1,6 +1,7 @@
 """The package as a whole: what it imports, and that it works once installed."""
 
 import ast
+import graphlib
 import json
 import os
 import subprocess
@@ -15,21 +16,35 @@ from weights.classic_unet import ClassicUNet
 
 LEVELS = [
     *("version", "errors", "optional", "files", "arrays", "cache"),
-    *("weights", "graph", "sizes", "ops", "layers", "rewrites", "source", "build", "plugins"),
-    *("runtime", "verify", "tuning", "building", "network"),
-    *("models", "vision", "int8", "torch_modules", "importer", "compare", "cli", "__main__"),
+    *("weights", "graph", "sizes", "ops", "layers", "backend", "plugins", "passes", "program"),
+    *("runtime", "compile", "source", "engine", "network", "torch_modules", "importer"),
+    *("models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
 ]
 HEAVY = {"cuda", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}
 
 
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
 def imports():
-    """Each part of the package, with each module that it imports."""
-    for path in (ROOT / "trtdsl").rglob("*.py"):
-        part = path.relative_to(ROOT).with_suffix("").parts[1]
-        for node in ast.walk(ast.parse(path.read_text())) if part != "__init__" else ():
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((part, (start + alias.name).split(".")) for alias in node.names)
+    """Each module of the package, with the modules that it imports, for type checking too."""
+    paths = {name_of(path): path for path in (ROOT / "trtdsl").rglob("*.py")}
+    found = {name: set() for name in paths if name != "trtdsl"}
+    for name, imported in found.items():
+        for node in ast.walk(ast.parse(paths[name].read_text())):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                whole = [f"{node.module}.{alias.name}" for alias in node.names]
+                imported.update(each if each in paths else node.module for each in whole)
+    return found
+
+
+def between_parts():
+    """Each part of the package, with each part that it imports."""
+    pairs = [(name, other) for name, imported in imports().items() for other in imported]
+    return {(a.split(".")[1], b.split(".")[1]) for a, b in pairs if b.startswith("trtdsl.")}
 
 
 def python(script, **options):
@@ -37,9 +52,21 @@ def python(script, **options):
 
 
 def test_imports_point_one_way():
-    inner = {(part, path[1]) for part, path in imports() if path[0] == "trtdsl"}
-    assert [pair for pair in inner if LEVELS.index(pair[1]) > LEVELS.index(pair[0])] == []
-    assert {part for part, path in imports() if path[0].startswith("onnx")} <= {"compare"}
+    assert [(a, b) for a, b in between_parts() if LEVELS.index(b) > LEVELS.index(a)] == []
+    users = [name for name, imported in imports().items() if {"onnx", "onnxscript"} & imported]
+    assert all(name.startswith("trtdsl.compare") for name in users)
+
+
+def test_imports_form_no_circle():
+    order = list(graphlib.TopologicalSorter(imports()).static_order())
+    assert order.index("trtdsl.runtime.executor") < order.index("trtdsl.engine")
+
+
+def test_the_runtime_imports_nothing_that_builds():
+    loaded = python("import sys, trtdsl.runtime.executor; print(*sys.modules)", cwd=ROOT).split()
+    builders = {"ops", "passes", "compile"}
+    assert not {f"trtdsl.{part}" for part in builders} & set(loaded)
+    assert not {b for a, b in between_parts() if a in ("runtime", "program")} & builders
 
 
 @pytest.mark.parametrize(

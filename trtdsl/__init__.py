@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trtdsl import layers, models, ops, plugins, sizes, vision
-    from trtdsl.build.ranges import Range
     from trtdsl.compare import Report, compare
+    from trtdsl.deploy.triton import export_triton
+    from trtdsl.engine import Engine, load_engine
     from trtdsl.errors import NoGpuError, TrtDslError, TrtDslWarning
     from trtdsl.graph.layer import Layer
     from trtdsl.graph.scope import scope
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
     from trtdsl.importer import converter, from_torch
     from trtdsl.int8 import quantize, rank_layers
     from trtdsl.network import Network, load_network
-    from trtdsl.runtime.engine import Engine, load_engine
-    from trtdsl.runtime.triton import export_triton
+    from trtdsl.program.shapes import Range
     from trtdsl.version import __version__
     from trtdsl.weights import Weights, load_weights
 
@@ -52,11 +52,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Engine": "runtime.engine",
+    "Engine": "engine",
     "Layer": "graph.layer",
     "Network": "network",
     "NoGpuError": "errors",
-    "Range": "build.ranges",
+    "Range": "program.shapes",
     "Report": "compare",
     "Tensor": "graph.tensor",
     "TrtDslError": "errors",
@@ -65,9 +65,9 @@ _HOMES = {
     "__version__": "version",
     "compare": "compare",
     "converter": "importer",
-    "export_triton": "runtime.triton",
+    "export_triton": "deploy.triton",
     "from_torch": "importer",
-    "load_engine": "runtime.engine",
+    "load_engine": "engine",
     "load_network": "network",
     "load_weights": "weights",
     "quantize": "int8",
@@ -95,3 +95,7 @@ class _Package(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+
+# Pickles look for Engine and Range in these modules, where they were first released.
+for _former in ("runtime.engine", "build", "build.ranges"):
+    sys.modules[f"{__name__}.{_former}"] = sys.modules[__name__]

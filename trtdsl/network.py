@@ -8,9 +8,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from trtdsl import building
 from trtdsl.arrays import to_numpy
-from trtdsl.build.ranges import ManyShapes, Shapes, choose_profile
+from trtdsl.compile.options import Options, Rewrites
+from trtdsl.compile.pipeline import build, resolve
+from trtdsl.compile.profiles import choose_profile
+from trtdsl.compile.refit import refit, resolve_like
+from trtdsl.engine import Engine, engine_of, executor_of
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.files import PathLike
 from trtdsl.graph import editing
@@ -28,7 +31,7 @@ from trtdsl.graph.summary import summarise
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.promotion import cast
 from trtdsl.optional import is_torch_tensor
-from trtdsl.runtime.engine import Engine
+from trtdsl.program.shapes import ManyShapes, Shapes
 from trtdsl.source import write_python
 
 
@@ -154,7 +157,7 @@ class Network:
         *,
         tf32: bool = True,
         verify: bool = True,
-        rewrites: building.Rewrites = True,
+        rewrites: Rewrites = True,
         refittable: bool = False,
         cache: bool = True,
         tensorrt: Literal["classic", "rtx"] | None = None,
@@ -169,13 +172,25 @@ class Network:
         speed-ups, False, a list of names, or "tune" to time them on this GPU. Classic TensorRT
         builds sooner at a lower `optimization_level`, from 0 to 5, and may find slower kernels.
         """
-        choices = tf32, rewrites, refittable, tensorrt, device, optimization_level
-        graph, settings = building.settle(_complete(self), shape, precision, *choices)
-        return building.build_engine(graph, self._plain_metadata(), settings, verify, cache)
+        options = Options(
+            precision=precision,
+            tf32=tf32,
+            verify=verify,
+            rewrites=rewrites,
+            refittable=refittable,
+            cache=cache,
+            tensorrt=tensorrt,
+            device=device,
+            optimization_level=optimization_level,
+        )
+        graph, options = resolve(_complete(self), shape, options)
+        return engine_of(build(graph, options, self._plain_metadata()))
 
     def refit(self, engine: Engine, *, verify: bool = True) -> Engine:
         """A copy of a refittable engine of this architecture, with this network's weights."""
-        return building.refit_engine(_complete(self), self._plain_metadata(), engine, verify)
+        old = executor_of(engine)
+        graph, options = resolve_like(_complete(self), old, Options(verify=verify))
+        return engine_of(refit(old.program, graph, options, self._plain_metadata()))
 
     def save(self, path: PathLike) -> None:
         """Write the graph and its weights to one safetensors file, for `load_network`."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trtdsl.build import plugins
-from trtdsl.build.release import find_release
+from trtdsl.backend import plugins
+from trtdsl.backend.release import find_release
 from trtdsl.files import PathLike
 
 __all__ = ["Creator", "creators", "load_library", "register"]

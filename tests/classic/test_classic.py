@@ -11,9 +11,9 @@ import pytest
 
 import trtdsl
 from trtdsl import Network, Range, TrtDslError, ops
-from trtdsl.build.release import find_release
-from trtdsl.runtime.engine import pool_of
-from trtdsl.verify import difference
+from trtdsl.backend.release import find_release
+from trtdsl.compile.verify import difference
+from trtdsl.engine import executor_of
 from trtdsl.vision import Predictor
 
 FOLDER = Path(os.environ.get("TRTDSL_CLASSIC_CASES", "none"))
@@ -65,7 +65,9 @@ def test_case(path, tmp_path):
             subprocess.run([sys.executable, "-c", _IN_A_NEW_PROCESS, *files], check=True)
             results = list(np.load(files[2]).values())
         else:
-            named = pool_of(engine).run_to_host(dict(zip(engine.inputs, inputs, strict=True)), 0xFF)
+            named = executor_of(engine).run_to_host(
+                dict(zip(engine.inputs, inputs, strict=True)), 0xFF
+            )
             results = [named[name] for name in engine.outputs]
     assert max(difference(*pair) for pair in zip(results, wanted, strict=True)) <= case["tolerance"]
 

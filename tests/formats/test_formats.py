@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import pickle
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -13,8 +16,9 @@ from hypothesis import strategies as st
 
 import trtdsl
 from tests.formats.write import FOLDER, IMAGE
+from tests.support.checks import ROOT
 from trtdsl import Range, TrtDslError
-from trtdsl.build import description
+from trtdsl.program import description
 from trtdsl.weights.container import VERSIONS
 from weights.classic_unet import ClassicUNet
 
@@ -38,8 +42,22 @@ def test_engine_metadata(version):
     assert (engine.precision, engine.metadata["names"]) == ("fp16", ["no", "yes"])
 
 
+def test_pickles_of_the_first_release_open_in_a_new_process():
+    script = """
+import pickle
+engine, shapes = pickle.load(open("tests/formats/engine-1.pickle", "rb"))
+assert engine.inputs["x"].ranges == (shapes,)
+print(engine, engine.metadata, engine.plan[:4])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert printed == "fp16, x (1, 3) to (4, 3) {'names': ['no', 'yes']} b'vtrt'\n"
+    net = pickle.loads((FOLDER / "network-1.pickle").read_bytes())
+    wanted = trtdsl.load_weights(FOLDER / "weights-1.safetensors").metadata["expected"]
+    np.testing.assert_allclose(net.evaluate(IMAGE).flatten(), wanted, atol=1e-5)
+
+
 def test_the_first_engine_is_of_another_release():
-    """tests/runtime/test_serving.py relies on that, where there is a GPU."""
+    """tests/engine/test_serving.py relies on that, where there is a GPU."""
     plan = (FOLDER / "engine-1.engine").read_bytes()
     assert description.read_description(plan).release.startswith("TensorRT-RTX 1.7")
 

@@ -10,7 +10,7 @@ import torch
 
 import trtdsl
 from tests.support.randomise import randomise
-from trtdsl.build import description
+from trtdsl.program import description
 from trtdsl.weights.container import VERSIONS
 from weights.classic_unet import ClassicUNet
 

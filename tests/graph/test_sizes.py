@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trtdsl import TrtDslError
-from trtdsl.build.float_sizes import by_ratio_in_integers, scaled_in_integers
+from trtdsl.compile.float_sizes import by_ratio_in_integers, scaled_in_integers
 from trtdsl.graph.size import bounds, maximum, minimum, substitute, variable
 
 h, w = variable("h"), variable("w")

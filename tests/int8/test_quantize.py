@@ -10,9 +10,11 @@ import trtdsl
 from tests.support.checks import ROOT, assert_close, error, network
 from tests.support.families import bus_photo
 from trtdsl import TrtDslError, TrtDslWarning, models, ops, quantize, rank_layers
+from trtdsl.backend.capabilities import CLASSIC_8
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
-from trtdsl.rewrites import Target, prepare
+from trtdsl.passes import prepare
+from trtdsl.passes.target import Target
 from trtdsl.vision import Predictor
 
 PHOTO = ROOT / "weights/textures.png"
@@ -52,7 +54,7 @@ def test_empty_padding_leaves_one_quantize_layer():
 
     graph = graph_of(quantize(network(padded, (1, 8, 4, "w")), [torch.randn(1, 8, 4, 5)]))
     for width, count in (5, 3), (6, 2):
-        prepared, _ = prepare(specialise(graph, {"w": width}), Target(is_rtx=False))
+        prepared, _ = prepare(specialise(graph, {"w": width}), Target(capabilities=CLASSIC_8))
         assert [node.op.kind for node in prepared.layers].count("quantize") == count
 
 

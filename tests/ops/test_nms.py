@@ -4,9 +4,9 @@ import torchvision
 
 from tests.support.checks import listed, network
 from trtdsl import Range, ops
+from trtdsl.compile.verify import evaluate_rounded
 from trtdsl.network import graph_of
 from trtdsl.ops.suppression import box_overlaps
-from trtdsl.verify import evaluate_rounded
 
 on_both = pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 

@@ -8,13 +8,16 @@ import torch
 
 from trtdsl import Network
 from trtdsl.arrays import to_numpy
-from trtdsl.build.ranges import choose_profiles
+from trtdsl.backend.capabilities import RTX_1_6
 from trtdsl.cli.sources import open_network
+from trtdsl.compile.profiles import choose_profiles
+from trtdsl.compile.verify import difference
+from trtdsl.engine import executor_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of, network_of
-from trtdsl.rewrites import Target, default_speedups, prepare
-from trtdsl.runtime.engine import pool_of
-from trtdsl.verify import difference
+from trtdsl.passes import prepare
+from trtdsl.passes.speed import default_speedups
+from trtdsl.passes.target import Target
 
 ROOT = Path(__file__).parents[2]
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-2, "bf16": 8e-2}
@@ -43,7 +46,7 @@ def assert_close(results, expected, tolerance=1e-5):
 def run_poisoned(engine, *inputs):
     """The engine's results, from buffers that were filled with NaN first."""
     named = {name: np.array(to_numpy(x)) for name, x in zip(engine.inputs, inputs, strict=True)}
-    results = pool_of(engine).run_to_host(named, poison=0xFF)
+    results = executor_of(engine).run_to_host(named, poison=0xFF)
     return [results[name] for name in engine.outputs]
 
 
@@ -71,5 +74,5 @@ def expected(module, *inputs):
 def as_built(net, shape=None, **target):
     """The network as TensorRT gets it, so that `evaluate` checks the rewrites on the CPU."""
     graph, (profile,) = choose_profiles(graph_of(net), shape)
-    target = {"speedups": default_speedups(True, "fp16")} | target
+    target = {"speedups": default_speedups(RTX_1_6, "fp16")} | target
     return network_of(prepare(specialise(graph, profile.fixed), Target(**target))[0], {})

@@ -6,9 +6,9 @@ import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.sources import is_engine, open_network
+from trtdsl.engine import executor_of, load_engine
 from trtdsl.graph.spec import show
 from trtdsl.runtime.cuda import find_gpu
-from trtdsl.runtime.engine import load_engine
 from trtdsl.runtime.timing import graph_replay, host_clock, interleaved, usual_inputs
 
 
@@ -30,9 +30,9 @@ def bench(
     else:
         net = open_network(model, weights, entry, strict, options)
         engine = net.build_engine(shapes, precision, tf32=tf32)
-    inputs = usual_inputs(engine, shapes)
+    inputs = usual_inputs(executor_of(engine), shapes)
     print(f"{engine} on {gpu.name}, at {', '.join(show(x.shape) for x in inputs.values())}")
-    with graph_replay(engine, inputs) as replay:
+    with graph_replay(executor_of(engine), inputs) as replay:
         timers = {"On the GPU": replay, "NumPy to NumPy": host_clock(lambda: engine(inputs))}
         latencies = interleaved(timers, runs)
     batch = next(iter(inputs.values())).shape[:1] or (1,)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from trtdsl.building import can_verify
 from trtdsl.cli import options as o
 from trtdsl.cli.sources import open_network, stem_of
+from trtdsl.compile.verify import can_verify
+from trtdsl.engine import load_engine
 from trtdsl.int8 import quantize
 from trtdsl.network import graph_of
-from trtdsl.runtime.engine import load_engine
 from trtdsl.vision.frames import with_frames
 
 

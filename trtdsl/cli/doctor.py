@@ -8,11 +8,11 @@ import numpy as np
 import typer
 
 from trtdsl import ops
-from trtdsl.build.release import find_release
+from trtdsl.backend.release import find_release
+from trtdsl.engine import Engine
 from trtdsl.errors import NoGpuError, TrtDslError
 from trtdsl.network import Network
 from trtdsl.runtime.cuda import driver_version, find_gpu
-from trtdsl.runtime.engine import Engine
 from trtdsl.version import __version__
 
 _EXTRAS = {

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from trtdsl.arrays import noise
-from trtdsl.build.ranges import Range
 from trtdsl.cli import options as o
 from trtdsl.cli.sources import file_of, open_module, open_network, stem_of
 from trtdsl.errors import TrtDslError
 from trtdsl.importer import from_torch
+from trtdsl.program.shapes import Range
 
 
 def import_model(

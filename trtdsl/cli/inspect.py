@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from trtdsl.build.description import read_description
 from trtdsl.cli import options as o
+from trtdsl.engine import executor_of, load_engine
 from trtdsl.graph.spec import show
+from trtdsl.program.description import read_description
+from trtdsl.program.plan_file import written_by
 from trtdsl.runtime.cuda import has_gpu
-from trtdsl.runtime.engine import load_engine, pool_of
-from trtdsl.runtime.plan_file import written_by
 
 
 def inspect(engine: Path, libraries: o.Libraries = None) -> None:
@@ -36,5 +36,5 @@ def inspect(engine: Path, libraries: o.Libraries = None) -> None:
     if not has_gpu():
         print("The rest, and the layers, show only with a GPU to load the engine on.")
         return
-    layers = pool_of(loaded).plan.layer_names()
+    layers = executor_of(loaded).plan.layer_names()
     print(f"{'Layers':<11} {len(layers)}", *(f"  {name}" for name in layers), sep="\n")

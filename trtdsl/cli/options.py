@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from trtdsl.build.ranges import Range, Shapes
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.spec import Precision
 from trtdsl.plugins import load_library
+from trtdsl.program.shapes import Range, Shapes
 
 
 def _load_libraries(paths: list[Path] | None) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trtdsl.build.release import find_release
+from trtdsl.backend.release import find_release
 from trtdsl.cli import options as o
 from trtdsl.plugins import creators
 
@@ -21,5 +21,5 @@ def plugins(
         for name, kind in creator.fields.items():
             print(f"  {name}: {kind}")
     print(f"{len(found)} creators in {(release := find_release())}.")
-    if not release.has_plugins:
+    if not release.capabilities.plugins:
         print("It can't build with plugins. Classic TensorRT can: pip install tensorrt")

@@ -10,10 +10,10 @@ import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.sources import is_engine, open_network
+from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.files import read_text, replacing, write_file
 from trtdsl.runtime.cuda import find_gpu, has_gpu
-from trtdsl.runtime.engine import load_engine
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import Detections, Predictor, Segmentation
 from trtdsl.vision.images import image_files

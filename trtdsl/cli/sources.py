@@ -14,7 +14,7 @@ from trtdsl.errors import TrtDslError, listing
 from trtdsl.files import read_file
 from trtdsl.network import Network
 from trtdsl.optional import torch
-from trtdsl.runtime.plan_file import is_plan
+from trtdsl.program.plan_file import is_plan
 from trtdsl.weights import load_weights
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from trtdsl.runtime.engine import load_engine
-from trtdsl.runtime.triton import export_triton
+from trtdsl.deploy.triton import export_triton
+from trtdsl.engine import load_engine
 
 
 def triton(

@@ -7,17 +7,20 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtdsl import building
 from trtdsl.arrays import Array, to_numpy
-from trtdsl.build.plan import Settings
-from trtdsl.build.ranges import Shapes, choose_profile
 from trtdsl.compare import parser as rival
 from trtdsl.compare.departures import Finding, first_departure
 from trtdsl.compare.detections import match
 from trtdsl.compare.engine_faults import first_wrong_layer, overflows
 from trtdsl.compare.figures import figures
-from trtdsl.compare.report import Report, Row
+from trtdsl.compare.report import Report
+from trtdsl.compare.row import Row
 from trtdsl.compare.runners import Runner, engine_runner, on_the_gpu, run_module, torch_replay
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import build, resolve
+from trtdsl.compile.profiles import choose_profile
+from trtdsl.compile.verify import sample_inputs, usual_tolerance
+from trtdsl.engine import Engine, engine_of, load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike
 from trtdsl.graph.evaluate import evaluate
@@ -27,10 +30,9 @@ from trtdsl.graph.spec import PRECISIONS, Precision, show
 from trtdsl.int8.samples import samples_of
 from trtdsl.network import Network, graph_of
 from trtdsl.optional import torch
+from trtdsl.program.shapes import Shapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
-from trtdsl.runtime.engine import Engine, load_engine
 from trtdsl.runtime.timing import interleaved
-from trtdsl.verify import sample_inputs, usual_tolerance
 from trtdsl.vision.images import read_image
 
 __all__ = ["Report", "compare"]
@@ -62,14 +64,15 @@ def compare(
         raise TrtDslError("Give compare a Network, and a number of runs that is at least 0.")
     data = _data(net, inputs, shape, seed)
     shape = shape or {name: array.shape for name, array in data.items()}
-    graph, settings = building.settle(graph_of(net), shape, precision, tf32)
+    options = Options(precision=precision, tf32=tf32, verify=False, cache=False)
+    graph, options = resolve(graph_of(net), shape, options)
     notes = (
         []
         if has_gpu()
         else ["There is no GPU, so engines were built but not run, and nothing was timed."]
     )
-    runners = _runners(graph, net.metadata, settings, data, module, parser, plan, notes)
-    tolerance = usual_tolerance(graph, settings) if tolerance is None else tolerance
+    runners = _runners(graph, net.metadata, options, data, module, parser, plan, notes)
+    tolerance = usual_tolerance(graph, options) if tolerance is None else tolerance
     rows = _rows(runners, graph, net.metadata, data, tolerance)
     measure(runners, rows, data, runs, notes)
 
@@ -83,8 +86,8 @@ def compare(
         findings, keep = [*findings, found[0]], found[1]
     if rows["engine"].ok is False and not findings:
         worst = max(graph.outputs, key=lambda name: rows["engine"].outputs[name].relative)
-        findings.append(first_wrong_layer(graph, graph.outputs[worst], data, settings, tolerance))
-    where = f"{settings.release} on {find_gpu().name if has_gpu() else 'no GPU'}"
+        findings.append(first_wrong_layer(graph, graph.outputs[worst], data, options, tolerance))
+    where = f"{options.release} on {find_gpu().name if has_gpu() else 'no GPU'}"
     shapes = ", ".join(f"{name} {show(array.shape)}" for name, array in data.items())
     return Report(
         f"{shapes}, {precision}, {where}", runners[0].name, tolerance, rows, findings, keep, notes
@@ -103,7 +106,7 @@ def _data(net: Network, inputs: Any, shape: Shapes, seed: int) -> dict[str, Arra
 def _runners(
     graph: Graph,
     metadata: Mapping[str, Any],
-    settings: Settings,
+    options: Options,
     data: Mapping[str, Array],
     module: Any,
     parser: bool | PathLike,
@@ -117,30 +120,28 @@ def _runners(
             "There is no PyTorch module, so the network itself wasn't checked against one."
         )
     else:
-        count, dtype = len(graph.outputs), PRECISIONS[settings.precision]
+        count, dtype = len(graph.outputs), PRECISIONS[options.precision]
         runners.insert(0, Runner("pytorch", run_module(module, data, count)))
         if torch.cuda.is_available():
             runners[0].timer = lambda: torch_replay(
                 on_the_gpu(rival.in_precision(module, dtype, count)), data
             )
     runners.append(
-        engine_runner(
-            "engine", lambda: building.build_engine(graph, metadata, settings, False, False), data
-        )
+        engine_runner("engine", lambda: engine_of(build(graph, options, metadata)), data)
     )
 
     if not isinstance(parser, bool):
         runners.append(
-            engine_runner("parser", lambda: rival.engine_from_onnx(parser, graph, settings), data)
+            engine_runner("parser", lambda: rival.engine_from_onnx(parser, graph, options), data)
         )
-        if settings.release.is_strongly_typed:
+        if options.release.capabilities.strong_typing:
             notes.append(
                 "The parser computes in the types of the ONNX file, whatever the precision."
             )
     elif parser and module is not None:
         runners.append(
             engine_runner(
-                "parser", lambda: rival.engine_from_module(module, data, graph, settings), data
+                "parser", lambda: rival.engine_from_module(module, data, graph, options), data
             )
         )
     if plan is not None:

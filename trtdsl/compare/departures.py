@@ -13,13 +13,13 @@ import numpy as np
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.compare.figures import describe_shift
 from trtdsl.compare.runners import run_module
+from trtdsl.compile.verify import difference
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import Node, node_of
 from trtdsl.optional import torch
 from trtdsl.source.arrays import name_of
 from trtdsl.torch_modules import named_tensors
-from trtdsl.verify import difference
 from trtdsl.weights.wrappers import unwrap, wrapper_prefix
 
 _AGREEMENT = 1e-4

@@ -7,16 +7,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtdsl.arrays import Array, to_numpy
-from trtdsl.build.plan import Settings, build_plan
-from trtdsl.build.precision import working_type
 from trtdsl.compare.departures import Finding
+from trtdsl.compile.options import Options
+from trtdsl.compile.plan import build_program
+from trtdsl.compile.precision import working_type
+from trtdsl.compile.verify import difference
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.optional import torch
-from trtdsl.rewrites.fold_batch_norm import fold_batch_norm
-from trtdsl.runtime.engine import Engine
-from trtdsl.verify import difference
+from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
+from trtdsl.runtime.executor import Executor
 
 _FP16_MAX = float(np.finfo(np.float16).max)
 
@@ -53,14 +54,14 @@ def overflows(graph: Graph, inputs: Mapping[str, Array]) -> tuple[Finding, list[
 
 
 def first_wrong_layer(
-    graph: Graph, output: Tensor, inputs: Mapping[str, Array], settings: Settings, tolerance: float
+    graph: Graph, output: Tensor, inputs: Mapping[str, Array], options: Options, tolerance: float
 ) -> Finding:
     """By bisection. Each try ends an engine at one layer, and leaves all before it free to fuse."""
 
     def is_wrong(node: Node) -> bool:
         part = Graph.of(graph.inputs, {"probe": node.outputs[0]})
-        with Engine(build_plan(part, settings, {}), device=settings.device) as engine:
-            result = engine(inputs)
+        with Executor(build_program(part, options, {}), options.device) as executor:
+            result = executor.run_to_host(inputs)["probe"]
         return difference(result, to_numpy(evaluate(part, inputs)["probe"])) > tolerance
 
     culprit = node_of(output)

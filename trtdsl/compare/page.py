@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtdsl.arrays import Array
+from trtdsl.compare.row import Row
 from trtdsl.compare.tables import Table, accuracy_table, cost_table
-
-if TYPE_CHECKING:
-    from trtdsl.compare.report import Report, Row
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; max-width: 1100px; margin: 2em auto;
@@ -34,13 +32,20 @@ svg { width: 100%; max-width: 800px; font-size: 13px } circle { fill: #3568c4 }
 _MOST_OUTPUTS, _MOST_LAYERS = 6, 15
 
 
-def render(report: Report) -> str:
-    rows = list(report.rows.values())
+def render(
+    by_name: Mapping[str, Row],
+    baseline: str,
+    setting: str,
+    remarks: Sequence[str],
+    verdict: str,
+    ok: bool,
+) -> str:
+    rows = list(by_name.values())
     sections = {
-        "Findings": "".join(f"<pre>{escape(text)}</pre>" for text in report.remarks),
-        f"Error against {report.baseline}": _table(accuracy_table(report)),
-        "Outputs and error heat maps": _pictures(rows, report.rows[report.baseline]),
-        "Cost": _table(cost_table(report)),
+        "Findings": "".join(f"<pre>{escape(text)}</pre>" for text in remarks),
+        f"Error against {baseline}": _table(accuracy_table(rows)),
+        "Outputs and error heat maps": _pictures(rows, by_name[baseline]),
+        "Cost": _table(cost_table(rows)),
         "Latency of each run": _latencies(rows),
         "Slowest layers": _layers(rows),
     }
@@ -49,8 +54,8 @@ def render(report: Report) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
-        f'<style>{_STYLE}</style><h1 class="{"good" if report.ok else "bad"}">'
-        f'{escape(report.verdict)}</h1><p class="faint">{escape(report.setting)}</p>'
+        f'<style>{_STYLE}</style><h1 class="{"good" if ok else "bad"}">'
+        f'{escape(verdict)}</h1><p class="faint">{escape(setting)}</p>'
         + "".join(f"<h2>{escape(title)}</h2>{body}" for title, body in sections.items() if body)
         + "</html>"
     )

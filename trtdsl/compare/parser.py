@@ -1,4 +1,4 @@
-"""The rival: an engine that TensorRT's ONNX parser builds, with our settings."""
+"""The rival: an engine that TensorRT's ONNX parser builds, with our options."""
 
 from __future__ import annotations
 
@@ -15,43 +15,46 @@ from pathlib import Path
 from typing import Any
 
 from trtdsl.arrays import Array, to_torch
-from trtdsl.build.description import Description
-from trtdsl.build.log import errors_logged, quote
-from trtdsl.build.plan import Settings, describe, new_builder, serialise
-from trtdsl.build.ranges import envelope
+from trtdsl.backend.log import errors_logged, quote
+from trtdsl.compile.options import Options
+from trtdsl.compile.plan import describe, new_builder, serialise
+from trtdsl.compile.profiles import envelope
+from trtdsl.engine import Engine
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike, read_file
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import PRECISIONS
 from trtdsl.optional import torch
-from trtdsl.runtime.engine import Engine
+from trtdsl.program.description import Description
 from trtdsl.torch_modules import named_tensors
 
 
 def engine_from_module(
-    module: Any, inputs: Mapping[str, Array], graph: Graph, settings: Settings
+    module: Any, inputs: Mapping[str, Array], graph: Graph, options: Options
 ) -> Engine:
     """Each of PyTorch's two exporters gets a try, so that the parser has its best shot."""
     if not importlib.util.find_spec("onnx"):
         raise TrtDslError("Exporting needs the onnx package: pip install 'trtdsl[compare]'")
-    ours = _ports(graph, settings)
-    dtype = PRECISIONS[settings.precision] if settings.release.is_strongly_typed else "float32"
+    ours = _ports(graph, options)
+    dtype = (
+        PRECISIONS[options.precision] if options.release.capabilities.strong_typing else "float32"
+    )
     model = in_precision(module, dtype, len(ours.outputs))
     problems = []
     with tempfile.TemporaryDirectory() as folder:
         for dynamo in (False, True):
             try:
                 _export(model, inputs, ours, path := Path(folder, "model.onnx"), dynamo)
-                return engine_from_onnx(path, graph, settings)
+                return engine_from_onnx(path, graph, options)
             except Exception as error:  # an exporter runs the user's code, and raises many types
                 cause = " ".join(str(error).split())[:300]
                 problems.append(f"With dynamo={dynamo}: {type(error).__name__}: {cause}")
     raise TrtDslError("\n".join(problems))
 
 
-def _ports(graph: Graph, settings: Settings) -> Description:
-    return describe(specialise(graph, envelope(settings.profiles).fixed), settings, {})
+def _ports(graph: Graph, options: Options) -> Description:
+    return describe(specialise(graph, envelope(options.profiles).fixed), options, {})
 
 
 def in_precision(module: Any, dtype: str, outputs: int) -> Any:
@@ -119,11 +122,11 @@ def _quietly() -> Iterator[None]:
         log.setLevel(level)
 
 
-def engine_from_onnx(path: PathLike, graph: Graph, settings: Settings) -> Engine:
+def engine_from_onnx(path: PathLike, graph: Graph, options: Options) -> Engine:
     """Its inputs and outputs are matched to ours by position."""
     read_file(path, 0)
-    ours = _ports(graph, settings)
-    release, builder = settings.release, new_builder(settings)
+    ours = _ports(graph, options)
+    release, builder = options.release, new_builder(options)
     network = release.new_network(builder)
     parser = release.trt.OnnxParser(network, release.logger)
     if not parser.parse_from_file(str(path)):
@@ -140,9 +143,7 @@ def engine_from_onnx(path: PathLike, graph: Graph, settings: Settings) -> Engine
             tensor.shape = port.shape
         ports[tensor.name] = dataclasses.replace(port, shape=tuple(tensor.shape))
     with errors_logged() as messages:
-        plan = serialise(
-            builder, network, parser, ports, settings, fp16=settings.precision == "fp16"
-        )
+        plan = serialise(builder, network, parser, ports, options, fp16=options.precision == "fp16")
     if plan is None:
         raise TrtDslError(f"{release} failed to build the parsed network.{quote(messages)}")
-    return Engine(plan, device=settings.device)
+    return Engine(plan, device=options.device)

@@ -5,37 +5,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from trtdsl.arrays import Array
 from trtdsl.compare import page
 from trtdsl.compare.departures import Finding
-from trtdsl.compare.detections import Matches
-from trtdsl.compare.figures import Figures
+from trtdsl.compare.row import Row
 from trtdsl.compare.tables import accuracy_table, as_text, cost_table
 from trtdsl.files import PathLike, write_file
-from trtdsl.runtime.timing import Latency
-
-
-@dataclass
-class Row:
-    """One way of running the model. What is None doesn't apply, or wasn't measured."""
-
-    name: str
-    failure: str | None = None
-    ok: bool | None = None
-    """Whether it is within the tolerance of the baseline."""
-    outputs: dict[str, Figures] = field(default_factory=dict)
-    detections: Matches | None = None
-    latency: Latency | None = None
-    items_per_second: float | None = None
-    build_seconds: float | None = None
-    load_seconds: float | None = None
-    plan_bytes: int | None = None
-    device_bytes: int | None = None
-    layer_times: dict[str, float] = field(default_factory=dict, repr=False)
-    results: dict[str, Array] = field(default_factory=dict, repr=False)
 
 
 @dataclass(repr=False)
@@ -74,7 +51,10 @@ class Report:
 
     def save_html(self, path: PathLike) -> None:
         """One page that needs no other file."""
-        write_file(path, page.render(self).encode(errors="replace"))
+        text = page.render(
+            self.rows, self.baseline, self.setting, self.remarks, self.verdict, self.ok
+        )
+        write_file(path, text.encode(errors="replace"))
 
     @property
     def remarks(self) -> list[str]:
@@ -98,8 +78,9 @@ class Report:
         return f"{verb} {self.baseline}, at a tolerance of {self.tolerance:g}."
 
     def __repr__(self) -> str:
+        rows = self.rows.values()
         tables = [
-            as_text(table) for table in (accuracy_table(self), cost_table(self)) if len(table) > 1
+            as_text(table) for table in (accuracy_table(rows), cost_table(rows)) if len(table) > 1
         ]
         return "\n\n".join([self.setting, *tables, "\n".join([*self.remarks, self.verdict])])
 

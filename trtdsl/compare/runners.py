@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtdsl.arrays import Array, to_numpy, to_torch
+from trtdsl.engine import Engine, executor_of
 from trtdsl.errors import TrtDslError
 from trtdsl.optional import torch
 from trtdsl.runtime.cuda import has_gpu
-from trtdsl.runtime.engine import Engine, pool_of
 from trtdsl.runtime.timing import Timer, graph_replay, layer_times
 from trtdsl.torch_modules import for_inference, named_tensors
 
@@ -48,9 +48,10 @@ def engine_runner(name: str, make: Callable[[], Engine], inputs: Mapping[str, Ar
             results = engine(given)
             runner.load_seconds = time.perf_counter() - start
             runner.results = list(results.values()) if isinstance(results, dict) else [results]
-            runner.device_bytes = runner.plan_bytes + pool_of(engine).lanes[0].scratch_size
-            runner.timer = functools.partial(graph_replay, engine, given)
-            runner.layer_times = functools.partial(layer_times, engine, given)
+            executor = executor_of(engine)
+            runner.device_bytes = runner.plan_bytes + executor.pool.lanes[0].scratch_size
+            runner.timer = functools.partial(graph_replay, executor, given)
+            runner.layer_times = functools.partial(layer_times, executor, given)
     except TrtDslError as error:
         runner.failure = str(error)
     return runner

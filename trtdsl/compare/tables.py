@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from trtdsl.compare.report import Report
+from trtdsl.compare.row import Row
 
 Table: TypeAlias = list[list[str]]
 
 
-def accuracy_table(report: Report) -> Table:
+def accuracy_table(rows: Iterable[Row]) -> Table:
     table = [
         [
             "Runner",
@@ -26,7 +26,7 @@ def accuracy_table(report: Report) -> Table:
             "Agrees",
         ]
     ]
-    for row in report.rows.values():
+    for row in rows:
         found = row.detections
         objects = (
             f"{found.matched} of {found.expected}, {found.found - found.matched} extra"
@@ -46,7 +46,7 @@ def accuracy_table(report: Report) -> Table:
     return _trimmed(table)
 
 
-def cost_table(report: Report) -> Table:
+def cost_table(rows: Iterable[Row]) -> Table:
     table = [
         [
             "Runner",
@@ -60,7 +60,7 @@ def cost_table(report: Report) -> Table:
             "Device MB",
         ]
     ]
-    for row in report.rows.values():
+    for row in rows:
         times = [
             _shown(row.latency.percentile(n) if row.latency else None, ".3f") for n in (50, 90, 99)
         ]

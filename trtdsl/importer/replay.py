@@ -9,7 +9,7 @@ import numpy as np
 
 from trtdsl import ops
 from trtdsl.arrays import to_torch
-from trtdsl.build.ranges import with_multiples
+from trtdsl.compile.profiles import with_multiples
 from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph import editing
 from trtdsl.graph.graph import Graph

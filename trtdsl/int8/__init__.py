@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trtdsl.arrays import to_numpy
+from trtdsl.compile.verify import difference
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
@@ -14,9 +15,8 @@ from trtdsl.int8.calibration import METHODS, calibrate
 from trtdsl.int8.placement import Placement, candidates
 from trtdsl.int8.samples import Data, samples_of
 from trtdsl.network import Network, graph_of, network_of
-from trtdsl.rewrites import is_quantised
-from trtdsl.rewrites.fold_batch_norm import fold_batch_norm
-from trtdsl.verify import difference
+from trtdsl.passes import is_quantised
+from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
 
 Method = Literal["max", "percentile", "mse"]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array, to_numpy
-from trtdsl.build.progress import showing
+from trtdsl.compile.progress import showing
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph

@@ -1,1 +1,1 @@
-"""Plan in, results out. Only this package touches CUDA."""
+"""Program in, results out. Nothing here builds."""

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-from trtdsl.build.log import errors_logged, quote
+from trtdsl.backend.capabilities import Fault
+from trtdsl.backend.log import errors_logged, quote
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.graph.spec import show
+from trtdsl.program.shapes import InputShapes, choose_range
 from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.loaded import LoadedPlan
 from trtdsl.runtime.memory import Buffer
-from trtdsl.runtime.shapes import choose_range
 from trtdsl.runtime.streams import capture
-
-InputShapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 _MAX_GRAPHS = 16
 _MAX_SHAPE_CHANGES = 100
@@ -95,9 +94,10 @@ class Execution:
 
     def _context_for(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
         self._shape_changes += 1
-        is_worn = self._shape_changes % _MAX_SHAPE_CHANGES == 0 and self._plan.release.is_rtx
+        leaks = Fault.SHAPE_CHANGE_LEAK in self._plan.release.capabilities.faults
+        is_due = leaks and self._shape_changes % _MAX_SHAPE_CHANGES == 0
         specialise = self._plan.may_specialise(shapes)
-        if is_worn or specialise != self._specialises:
+        if is_due or specialise != self._specialises:
             with self._plan.lock:
                 self._context, self._specialises = self._plan.new_context(specialise), specialise
         return self._context

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array, numpy_type
+from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.exchange import OnDevice
-from trtdsl.runtime.execution import Execution, InputShapes
+from trtdsl.runtime.execution import Execution
 from trtdsl.runtime.loaded import LoadedPlan
 from trtdsl.runtime.memory import Buffer
 from trtdsl.runtime.streams import new_stream

@@ -7,32 +7,35 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtdsl.build.description import Description, Port
-from trtdsl.build.log import errors_logged, quote
-from trtdsl.build.ranges import Range
-from trtdsl.build.release import Release
+from trtdsl.backend.log import errors_logged, quote
+from trtdsl.backend.release import release_for
 from trtdsl.errors import TrtDslError
+from trtdsl.program.plan_file import written_by
+from trtdsl.program.program import Program
+from trtdsl.program.shapes import Port, Range
 from trtdsl.runtime.cuda import Gpu
-from trtdsl.runtime.kernels import kernels_of
-from trtdsl.runtime.plan_file import written_by
+from trtdsl.runtime.kernel_cache import kernel_cache_of
 
 _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
 
 
 class LoadedPlan:
-    def __init__(self, plan: bytes, description: Description, release: Release, gpu: Gpu) -> None:
+    def __init__(self, program: Program, gpu: Gpu) -> None:
+        plan, description, release = program.plan, program.description, release_for(program.plan)
         self.release, self.gpu, self.description = release, gpu, description
-        self.kernels = kernels_of(plan, release, gpu) if release.has_runtime_cache else None
+        self.kernels = kernel_cache_of(plan, release, gpu) if release.capabilities.jit else None
         self.lock = self.kernels.lock if self.kernels else threading.RLock()
         """Held for each call into TensorRT: RTX crashes if two contexts compile kernels at once."""
         self.can_capture = not description.has_loop
-        self.shares_ranges = release.sizes_memory_by_shape or bool(description.release)
+        self.shares_ranges = release.capabilities.scratch_by_shape or bool(description.release)
         """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
         self._configs: dict[bool, Any] = {}
         """By whether they let TensorRT-RTX compile kernels for each shape."""
         with gpu.context, errors_logged() as errors:
             registered = (
-                {creator.name for creator in release.creators()} if release.has_plugins else set()
+                {creator.name for creator in release.creators()}
+                if release.capabilities.plugins
+                else set()
             )
             if missing := [name for name, *_ in description.plugins if name not in registered]:
                 raise TrtDslError(_needs_plugin(missing[0]))
@@ -104,8 +107,7 @@ class LoadedPlan:
             return f"{problem} It was built by {maker}. Build it again here."
         if about.gpu not in ("", str(self.gpu)):
             return f"{problem} It was built for {about.gpu}. Build it again here."
-        is_refused = self.release.is_rtx and not self.release.trt.__version__.startswith("1.6")
-        if is_refused and self.gpu.capability in _DATA_CENTRE:
+        if not self.release.capabilities.data_centre_gpus and self.gpu.capability in _DATA_CENTRE:
             return (
                 f"{problem} TensorRT-RTX doesn't support data-centre cards. Install classic "
                 "TensorRT (pip install tensorrt), or pip install tensorrt-rtx==1.6.1.120."

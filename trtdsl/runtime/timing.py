@@ -12,11 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trtdsl.arrays import Array, noise
-from trtdsl.build.ranges import Range, Shapes
+from trtdsl.program.shapes import Range, Shapes, check_shape
 from trtdsl.runtime.cuda import call, driver
-from trtdsl.runtime.engine import Engine, pool_of
+from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.lane import Lane
-from trtdsl.runtime.shapes import check_shape
 
 Timer: TypeAlias = Callable[[], float]
 """Does the work once, and returns how many milliseconds that took."""
@@ -63,12 +62,12 @@ def host_clock(work: Callable[[], object]) -> Timer:
 
 @contextmanager
 def _loaded_lane(
-    engine: Engine, inputs: Mapping[str, Array]
+    executor: Executor, inputs: Mapping[str, Array]
 ) -> Iterator[tuple[Lane, tuple[int, ...]]]:
     """A lane of its own with the data in place, and the addresses to launch it on."""
-    for name, port in engine.inputs.items():
+    for name, port in executor.inputs.items():
         check_shape(name, inputs[name].shape, port)
-    plan = pool_of(engine).plan
+    plan = executor.plan
     with plan.gpu.context:
         lane = Lane(plan)
     try:
@@ -82,10 +81,10 @@ def _loaded_lane(
 
 
 @contextmanager
-def graph_replay(engine: Engine, inputs: Mapping[str, Array]) -> Iterator[Timer]:
+def graph_replay(executor: Executor, inputs: Mapping[str, Array]) -> Iterator[Timer]:
     """A timer of the engine alone: its CUDA graph between two events, with the data in place."""
-    with _loaded_lane(engine, inputs) as (lane, addresses):
-        context = pool_of(engine).plan.gpu.context
+    with _loaded_lane(executor, inputs) as (lane, addresses):
+        context = executor.plan.gpu.context
 
         def timer() -> float:
             with context:
@@ -103,24 +102,24 @@ def graph_replay(engine: Engine, inputs: Mapping[str, Array]) -> Iterator[Timer]
         yield timer
 
 
-def layer_times(engine: Engine, inputs: Mapping[str, Array]) -> dict[str, float]:
+def layer_times(executor: Executor, inputs: Mapping[str, Array]) -> dict[str, float]:
     """The median milliseconds of each of the engine's layers, as TensorRT's profiler has them."""
-    plan, samples = pool_of(engine).plan, defaultdict(list)
+    plan, samples = executor.plan, defaultdict(list)
     methods = {"report_layer_time": lambda _, name, ms: samples[name].append(ms)}
     profiler = type("Profiler", (plan.release.trt.IProfiler,), methods)()
-    with _loaded_lane(engine, inputs) as (lane, addresses), plan.gpu.context:
+    with _loaded_lane(executor, inputs) as (lane, addresses), plan.gpu.context:
         for _ in range(7):
             lane.report_layers(addresses, profiler)
     return {name: float(np.median(values)) for name, values in samples.items()}
 
 
-def usual_inputs(engine: Engine, shapes: Shapes = None) -> dict[str, Array]:
+def usual_inputs(executor: Executor, shapes: Shapes = None) -> dict[str, Array]:
     """Seeded noise in the given shapes, or else in those that the engine is tuned for."""
     given: Mapping[str, Any] = (
-        shapes if isinstance(shapes, Mapping) else {next(iter(engine.inputs)): shapes}
+        shapes if isinstance(shapes, Mapping) else {next(iter(executor.inputs)): shapes}
     )
     inputs = {}
-    for seed, (name, port) in enumerate(engine.inputs.items()):
+    for seed, (name, port) in enumerate(executor.inputs.items()):
         shape = given.get(name) or port.ranges[0]
         inputs[name] = noise(shape.opt if isinstance(shape, Range) else shape, port.dtype, seed)
     return inputs

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtdsl import ops
-from trtdsl.build.ranges import choose_profile, multiple_of
+from trtdsl.compile.profiles import choose_profile, multiple_of
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.scope import scope

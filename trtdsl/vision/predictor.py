@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trtdsl.arrays import Array
-from trtdsl.build.ranges import Range
+from trtdsl.engine import Engine
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.spec import PRECISIONS, Precision
 from trtdsl.network import Network
-from trtdsl.runtime.engine import Engine
+from trtdsl.program.shapes import Range
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import frames
 from trtdsl.vision.images import read_image

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array, to_numpy
+from trtdsl.engine import Engine
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.spec import show
 from trtdsl.ops.arguments import check_ints, per_axis
-from trtdsl.runtime.engine import Engine
 
 
 def run_tiled(

@@ -1,0 +1,226 @@
+"""Each optional rewrite gives the same result, at the borders and at odd sizes too."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.checks import as_built, assert_close, network, run_poisoned
+from trtdsl import Range, TrtDslError, ops
+from trtdsl.passes.speed import SPEEDUPS
+
+sides, kernels = st.integers(1, 9), st.sampled_from([1, 2, 3, 5, 6, 7])
+widths = st.sampled_from([3, 16, 24])
+
+
+def conv(x, outputs, kernel=3, stride=1, padding=None, dilation=1):
+    weight = torch.randn(outputs, x.shape[1], kernel, kernel) / (kernel * x.shape[1] ** 0.5)
+    padding = dilation * (kernel - 1) // 2 if padding is None else padding
+    return ops.conv2d(x, weight, torch.randn(outputs), stride, padding, dilation)
+
+
+def up(x):
+    return ops.interpolate(x, scale_factor=2)
+
+
+def check(function, *shape):
+    """With all rewrites, for a fixed shape and for a range."""
+    try:
+        net = network(function, shape)
+    except TrtDslError:  # the kernel is larger than the image
+        return
+    x = torch.randn(shape)
+    assert_close(as_built(net, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+    if all(size % 4 == 0 for size in shape[2:]):
+        net = network(function, ("n", shape[1], "4*h", "4*w"))
+        assert_close(as_built(net, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+
+
+@settings(max_examples=150)
+@given(
+    sides,
+    sides,
+    widths,
+    kernels,
+    st.integers(1, 2),
+    st.integers(0, 3),
+    st.sampled_from([1, 2, 4, 4]),
+)
+def test_stems(height, width, outputs, kernel, stride, padding, step):
+    def stem(x):
+        return conv(ops.silu(conv(x, outputs, kernel, stride, padding)), 24, 3, 2)
+
+    check(stem, 2, 3, height * step, width * step)
+
+
+@settings(max_examples=150)
+@given(sides, sides, widths, widths, kernels, kernels, st.integers(1, 2), st.booleans())
+def test_decoders(height, width, middle, outputs, first, second, dilation, has_skip):
+    def decoder(x):
+        y = up(conv(ops.max_pool2d(x, 2), 8))
+        y = ops.relu(conv(ops.cat([y, x], 1) if has_skip else y, middle, first, dilation=dilation))
+        y = conv(y * 2 + y, outputs, second)
+        return y, ops.max_pool2d(y, 2)
+
+    check(decoder, 1, 5, 2 * height + 4, 2 * width + 4)
+
+
+@given(sides, sides, st.sampled_from([(2, 0, 0), (3, 1, 1), (4, 1, 0), (3, 0, 0)]), widths)
+def test_transposed_convolutions(height, width, geometry, outputs):
+    kernel, padding, extra = geometry
+
+    def decoder(x):
+        y = ops.conv_transpose2d(
+            x, torch.randn(5, 8, kernel, kernel), torch.randn(8), 2, padding, extra
+        )
+        return conv(ops.relu(y), outputs)
+
+    check(decoder, 1, 5, height, width)
+
+
+def pooled_stem(x, kernel=7, stride=2):
+    return ops.max_pool2d(conv(x, 32, kernel, stride), 3, 2, 1)
+
+
+@given(sides, sides, kernels, st.integers(1, 2), st.sampled_from([1, 2, 4, 4]))
+def test_a_stem_before_pooling(height, width, kernel, stride, step):
+    check(lambda x: pooled_stem(x, kernel, stride), 2, 3, height * step, width * step)
+
+
+@given(sides, sides, st.integers(1, 4), kernels, st.integers(0, 3), st.integers(1, 2))
+def test_stems_of_stride_one(height, width, channels, kernel, padding, dilation):
+    check(lambda x: conv(x, 32, kernel, 1, padding, dilation), 2, channels, height, width)
+
+
+@given(sides, sides, st.integers(2, 3), st.integers(0, 1), st.booleans())
+def test_pooling(height, width, kernel, padding, ceil_mode):
+    check(lambda x: ops.max_pool2d(x, kernel, 2, padding, 1, ceil_mode), 2, 5, height, width)
+
+
+@given(sides, sides, st.integers(1, 26), st.integers(-4, 3))
+def test_the_best_class_is_the_first_of_equals(height, width, classes, dim):
+    check(lambda x: ops.max(ops.floor(x), dim), 2, classes, height, width)
+
+
+def pyramid(x, middle, outputs, kernel, has_bias):
+    bias = torch.randn(middle) if has_bias else None
+    lateral = ops.conv2d(x, torch.randn(middle, x.shape[1], 1, 1), bias)
+    return conv(up(conv(x, middle, 3, 2)) + lateral, outputs, kernel)
+
+
+@given(sides, sides, widths, widths, kernels, st.booleans())
+def test_pyramids(height, width, middle, outputs, kernel, has_bias):
+    check(lambda x: pyramid(x, middle, outputs, kernel, has_bias), 2, 5, 2 * height, 2 * width)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from([1, 8, 32, 40]), st.sampled_from("cddgko")), max_size=5))
+def test_chains_of_awkward_widths(steps):
+    """After a Conv may come a Depthwise or Grouped one, a concat (K) or an Output."""
+
+    def chain(x):
+        results = []
+        for channels, then in steps:
+            x = ops.sigmoid(conv(x, channels))
+            if then in "dg":
+                groups = channels if then == "d" else min(channels, 2)
+                x = ops.conv2d(
+                    x, torch.randn(channels, channels // groups, 3, 3), None, 1, 1, 1, groups
+                )
+            x = ops.cat([x, conv(x, 8)], 1) if then == "k" else x
+            results += [x] * (then == "o")
+        return [*results, conv(x, 8, 1)]
+
+    check(chain, 1, 8, 4, 4)
+
+
+def two_halves(x):
+    a, b = ops.silu(conv(x, 32, 1)).chunk(2, 1)
+    return ops.cat([a, b, conv(b, 16)], 1)
+
+
+def added_maps(x):
+    a, b = (ops.interpolate(conv(x, 24), None, 2, "bilinear", True) for _ in range(2))
+    return a + b
+
+
+EXAMPLES = {
+    "packed_stem": (3, lambda x: conv(x, 32, 7, 2)),
+    "unfolded_stem": (3, lambda x: conv(x, 32)),
+    "conv_before_upsampling": (8, lambda x: conv(ops.cat([up(conv(x, 24, 3, 2)), x], 1), 32)),
+    "pointwise_before_upsampling": (
+        8,
+        lambda x: conv(ops.cat([x, up(conv(x, 24, 3, 2))], 1), 32, 1),
+    ),
+    "packed_deconvolution": (
+        8,
+        lambda x: ops.conv_transpose2d(x, torch.randn(8, 8, 2, 2), stride=2),
+    ),
+    "stay_packed": (8, lambda x: (y := conv(ops.relu(conv(up(x), 16)), 3), y.argmax(1))),
+    "add_before_upsampling": (8, added_maps),
+    "sibling_convolutions": (8, lambda x: [ops.silu(conv(x, n)) for n in (8, 24)]),
+    "split_convolutions": (8, two_halves),
+    "padded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
+    "folded_laterals": (8, lambda x: pyramid(x, 32, 24, 3, True)),
+    "sliced_pooling": (3, pooled_stem),
+    "compared_classes": (21, lambda x: ops.max(up(ops.sign(x)), 1)),
+    "wide_pointwise": (8, lambda x: conv(ops.relu(conv(up(x), 256)), 256, 1)),
+    "copied_concats": (8, lambda x: conv(ops.cat([ops.silu(conv(x, 16)), x + 1], 1), 8)),
+    "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),
+}
+FIXED_SIZES_ONLY = "wide_pointwise", "uncast_group_norm"
+
+
+def example(name):
+    channels, function = EXAMPLES[name]
+    return network(function, ("n", channels, "h", "w")), torch.randn(2, channels, 16, 24)
+
+
+@pytest.mark.parametrize("name", SPEEDUPS)
+def test_each_fires_and_can_be_turned_off(name):
+    net, x = example(name)
+    assert_close(as_built(net, x.shape, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+    assert name in net.build_engine(x.shape, rewrites=list(SPEEDUPS), verify=False).rewrites
+    assert net.build_engine(x.shape, rewrites=False, verify=False).rewrites == ()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", SPEEDUPS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_on_the_gpu(name, dynamic):
+    net, x = example(name)
+    shape = (
+        Range(x.shape, (*x.shape[:2], 64, 64), (*x.shape[:2], 64, 64), 4) if dynamic else x.shape
+    )
+    engine = net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False)
+    assert (name in engine.rewrites) == (not dynamic or name not in FIXED_SIZES_ONLY)
+    assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
+
+
+def test_a_range_gets_the_rewrites_that_its_multiple_allows():
+    net, _ = example("packed_stem")
+    corners = (1, 3, 32, 32), (1, 3, 64, 64), (2, 3, 128, 128)
+    assert net.build_engine(Range(*corners), verify=False).rewrites == ()
+    engine = net.build_engine(Range(*corners, multiple=2), verify=False)
+    assert engine.rewrites == ("packed_stem",)
+    with pytest.raises(TrtDslError, match="multiple of 2"):
+        engine(torch.rand(1, 3, 33, 32))
+
+
+def test_an_unknown_rewrite_lists_the_real_ones():
+    with pytest.raises(TrtDslError, match="'packed_stem'"):
+        example("packed_stem")[0].build_engine(rewrites=["stem"])
+
+
+@pytest.mark.gpu
+def test_tuning_remembers_its_choice():
+    net, x = example("packed_stem")
+    first = net.build_engine(x.shape, rewrites="tune")
+    (entry,) = Path(os.environ["TRTDSL_CACHE"], "tuning").iterdir()
+    written = entry.stat().st_ino
+    retrained, _ = example("packed_stem")
+    assert retrained.build_engine(x.shape, rewrites="tune").rewrites == first.rewrites
+    assert entry.stat().st_ino == written

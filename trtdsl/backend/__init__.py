@@ -1,0 +1,1 @@
+"""The installed TensorRT: loading it, its log, its plugins, and what each release can do."""

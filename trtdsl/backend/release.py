@@ -1,0 +1,185 @@
+"""The installed TensorRTs, and the calls that their releases spell differently."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from trtdsl.arrays import is_bfloat16
+from trtdsl.backend.capabilities import Capabilities, capabilities_of
+from trtdsl.backend.log import make_logger
+from trtdsl.errors import TrtDslError, check_choice
+
+NAMES = {"classic": "TensorRT", "rtx": "TensorRT-RTX"}
+_MODULES = {"classic": "tensorrt", "rtx": "tensorrt_rtx"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Release:
+    trt: Any
+    logger: Any
+    kind: str
+    """Either "classic" or "rtx"."""
+
+    def __repr__(self) -> str:
+        return f"{NAMES[self.kind]} {self.trt.__version__}"
+
+    @functools.cached_property
+    def capabilities(self) -> Capabilities:
+        major, minor, *_ = self.trt.__version__.split(".")
+        return capabilities_of(self.kind, (int(major), int(minor)))
+
+    def has_type(self, name: str) -> bool:
+        return hasattr(self.trt, name)
+
+    def dtype(self, name: str) -> Any:
+        if not self.has_type(name):
+            raise TrtDslError(f"{self} has no {name}. Use another precision, or a newer TensorRT.")
+        return getattr(self.trt, name)
+
+    def port_type(self, name: str) -> Any:
+        """The type that an input or output of the network has in the engine."""
+        return "int32" if name == "int64" and not self.has_type(name) else name
+
+    def dtype_name(self, dtype: Any) -> str:
+        names = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
+        return names.get(dtype.name, str(dtype.name).lower())
+
+    # Building
+
+    def new_network(self, builder: Any) -> Any:
+        flag = "STRONGLY_TYPED" if self.capabilities.strong_typing else "EXPLICIT_BATCH"
+        member = (
+            None if self.kind == "rtx" else getattr(self.trt.NetworkDefinitionCreationFlag, flag)
+        )
+        return builder.create_network(0 if member is None else 1 << int(member))
+
+    def weights(self, array: Any) -> Any:
+        if is_bfloat16(array.dtype):
+            return self.trt.Weights(self.dtype("bfloat16"), array.ctypes.data, array.size)
+        return self.trt.Weights(array.reshape(-1))
+
+    def configure(self, config: Any, tf32: bool, fp16: bool, int8: bool, refittable: bool) -> None:
+        wanted = {"TF32": tf32, "REFIT": refittable}
+        if not self.capabilities.strong_typing:
+            wanted |= {"FP16": fp16, "INT8": int8, "OBEY_PRECISION_CONSTRAINTS": True}
+            config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
+        for name, is_on in wanted.items():
+            (config.set_flag if is_on else config.clear_flag)(getattr(self.trt.BuilderFlag, name))
+
+    def keep_in_fp32(self, layer: Any) -> None:
+        """Stop a weakly typed builder from computing the layer in FP16."""
+        outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+        kinds = self.trt.LayerType
+        is_exempt = layer.type in (kinds.CONSTANT, kinds.SHAPE, kinds.PLUGIN_V2, kinds.RECURRENCE)
+        if not is_exempt and outputs and outputs[0].dtype == self.trt.float32:
+            if layer.type not in (kinds.CAST, kinds.IDENTITY):
+                layer.precision = self.trt.float32
+            layer.set_output_type(0, self.trt.float32)
+
+    def add_arange(self, net: Any) -> Any:
+        linspace = self.trt.FillOperation.LINSPACE
+        if self.capabilities.strong_typing:
+            return net.add_fill([0], linspace, self.trt.int32)
+        layer = net.add_fill([0], linspace)
+        layer.set_output_type(0, self.trt.int32)
+        return layer
+
+    def add_normalization(self, net: Any) -> tuple[Any, bool]:
+        """The method, and whether it takes a scale for each channel even where there are groups."""
+        if hasattr(net, "add_normalization_v2"):
+            return net.add_normalization_v2, True
+        return net.add_normalization, False
+
+    def add_int8_pair(self, net: Any, x: Any, scale: Any) -> tuple[Any, Any]:
+        """A quantize layer, and the dequantize layer after it."""
+        there, back = ([self.trt.int8], [x.dtype]) if self.capabilities.strong_typing else ([], [])
+        first = net.add_quantize(x, scale, *there)
+        return first, net.add_dequantize(first.get_output(0), scale, *back)
+
+    # Plugins
+
+    @functools.cached_property
+    def plugin_registry(self) -> Any:
+        """With the standard plugins in it, which a plan that uses one can't load without."""
+        self.trt.init_libnvinfer_plugins(self.logger, "")
+        return self.trt.get_plugin_registry()
+
+    def creators(self) -> list[Any]:
+        registry = self.plugin_registry
+        has_all = hasattr(registry, "all_creators")
+        return list(registry.all_creators if has_all else registry.plugin_creator_list)
+
+    def is_v3(self, creator: Any) -> bool:
+        return isinstance(creator, getattr(self.trt, "IPluginCreatorV3One", ()))
+
+    # Running
+
+    def new_context(self, engine: Any, runtime_config: Any) -> Any:
+        """A context with no memory of its own."""
+        if runtime_config is not None:
+            return engine.create_execution_context(runtime_config)
+        if self.capabilities.scratch_by_shape:
+            strategy = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            return engine.create_execution_context(strategy)
+        return engine.create_execution_context_without_device_memory()
+
+    def new_runtime_config(self, engine: Any, specialise: bool) -> Any:
+        trt, config = self.trt, engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(
+            trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
+        # The default swaps kernels in later, which a CUDA graph and a verification would miss.
+        ways = trt.DynamicShapesKernelSpecializationStrategy
+        way = ways.EAGER if specialise else ways.NONE
+        config.dynamic_shapes_kernel_specialization_strategy = way
+        return config
+
+    def scratch_size(self, engine: Any, context: Any) -> int:
+        if self.capabilities.scratch_by_shape:
+            return int(context.update_device_memory_size_for_shapes())
+        return int(engine.device_memory_size)
+
+    def set_scratch(self, context: Any, address: int, size: int) -> None:
+        if hasattr(context, "set_device_memory"):
+            context.set_device_memory(address, size)
+        else:
+            context.device_memory = address
+
+
+def find_release(kind: str | None = None) -> Release:
+    """`kind` is "classic" or "rtx": by default TRTDSL_TENSORRT, or classic if it is installed."""
+    kind = kind or os.environ.get("TRTDSL_TENSORRT")
+    kind = kind or ("classic" if importlib.util.find_spec(_MODULES["classic"]) else "rtx")
+    check_choice("The choice of TensorRT", kind, _MODULES)
+    return _imported(kind)
+
+
+def kind_of(plan: bytes) -> str:
+    """The kind of TensorRT that wrote the plan."""
+    return "rtx" if plan.startswith(b"vtrt") else "classic"
+
+
+def release_for(plan: bytes) -> Release:
+    kind = kind_of(plan)
+    try:
+        return find_release(kind)
+    except TrtDslError as error:
+        maker = "TensorRT-RTX" if kind == "rtx" else "classic TensorRT"
+        raise TrtDslError(
+            f"This engine needs {maker}, or must be built again here. {error}"
+        ) from None
+
+
+@functools.cache
+def _imported(kind: str) -> Release:
+    try:
+        trt = importlib.import_module(_MODULES[kind])
+    except (ImportError, OSError) as error:
+        raise TrtDslError(
+            f"{_MODULES[kind]} can't be imported ({error}). Install it: pip install "
+            f"{_MODULES[kind].replace('_', '-')}"
+        ) from None
+    return Release(trt, make_logger(trt), kind)

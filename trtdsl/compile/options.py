@@ -1,0 +1,79 @@
+"""Options: all that a build takes besides the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from trtdsl.backend.release import Release, find_release
+from trtdsl.compile.profiles import Profile
+from trtdsl.errors import NoGpuError, TrtDslError, check_choice
+from trtdsl.graph.spec import PRECISIONS, Precision
+from trtdsl.passes.speed import SPEEDUPS, default_speedups
+from trtdsl.passes.target import Target
+from trtdsl.runtime.cuda import Gpu, find_gpu
+
+Rewrites: TypeAlias = bool | str | Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `Network.build_engine`, as plain data. `pipeline.resolve` completes them."""
+
+    precision: Precision = "fp16"
+    tf32: bool = True
+    verify: bool = True
+    rewrites: Rewrites = True
+    refittable: bool = False
+    cache: bool = True
+    tensorrt: str | None = None
+    device: int = 0
+    optimization_level: int = 3
+    profiles: Sequence[Profile] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PRECISIONS)
+        if type(level := self.optimization_level) is not int or not 0 <= level <= 5:
+            raise TrtDslError(f"optimization_level must be 0 to 5, not {level!r}.")
+        object.__setattr__(self, "tf32", bool(self.tf32))
+        if (given := self.rewrites) is not True and given != "tune":
+            names = (given,) if isinstance(given, str) else tuple(given or ())
+            for name in names:
+                check_choice("Besides True, False and 'tune', a rewrite", name, SPEEDUPS)
+            object.__setattr__(self, "rewrites", names)
+
+    @property
+    def release(self) -> Release:
+        return find_release(self.tensorrt)
+
+    @property
+    def target(self) -> Target:
+        capabilities = self.release.capabilities
+        usual = tuple(default_speedups(capabilities, self.precision))
+        speedups = self.rewrites if isinstance(self.rewrites, tuple) else usual
+        return Target(self.precision, self.tf32, speedups, capabilities)
+
+    @property
+    def builder_gpu(self) -> Gpu | None:
+        """The GPU that the builder times kernels on, where the release does that."""
+        if self.release.capabilities.jit:
+            return None
+        try:
+            return find_gpu(self.device)
+        except NoGpuError as error:
+            raise NoGpuError(
+                f'{self.release} builds on a GPU; with tensorrt="rtx", or TRTDSL_TENSORRT=rtx, '
+                f"none is needed. {error}"
+            ) from None
+
+    @property
+    def builder_context(self) -> AbstractContextManager[None]:
+        return gpu.context if (gpu := self.builder_gpu) else nullcontext()
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """Those that decide the plan."""
+        builder = str(self.release), str(self.builder_gpu), self.optimization_level
+        return *builder, self.target, list(self.profiles), self.refittable

@@ -1,0 +1,51 @@
+"""The course of a build: resolve the options, look in the cache, build, and verify."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from trtdsl.cache import CacheEntry
+from trtdsl.compile.options import Options
+from trtdsl.compile.plan import build_program
+from trtdsl.compile.profiles import choose_profiles
+from trtdsl.compile.tuning import tuned_speedups
+from trtdsl.compile.verify import can_verify, verify
+from trtdsl.errors import NoGpuError
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.saving import fingerprint
+from trtdsl.ops.escape_hatch import Raw
+from trtdsl.program.program import Program
+from trtdsl.program.shapes import ManyShapes
+from trtdsl.runtime.cuda import find_gpu, has_gpu
+from trtdsl.runtime.executor import Executor
+from trtdsl.version import __version__
+
+
+def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, Options]:
+    """The graph with the multiples that its sizes are known to be, and nothing left to choose."""
+    release = options.release
+    if options.builder_gpu is None and options.refittable and not has_gpu():
+        raise NoGpuError(f"{release} builds a refittable engine only on a GPU, and there is none.")
+    halved = not release.capabilities.scratch_by_shape
+    graph, profiles = choose_profiles(graph, shape, halved)
+    options = dataclasses.replace(options, tensorrt=release.kind, profiles=profiles)
+    if options.rewrites == "tune":
+        options = dataclasses.replace(options, rewrites=tuned_speedups(graph, options))
+    return graph, options
+
+
+def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
+    """The program comes in its executor, so one that was verified is on the GPU already."""
+    verifies = options.verify and can_verify(graph)
+    entry = None
+    if options.cache and not any(isinstance(node.op, Raw) for node in graph.layers):
+        checked_on = str(find_gpu(options.device)) if verifies else None
+        key = __version__, fingerprint(graph), options.cache_key, metadata, checked_on
+        if plan := (entry := CacheEntry("engines", *key)).read():
+            return Executor(Program.of(plan), options.device)
+    executor = Executor(build_program(graph, options, metadata), options.device)
+    if verifies:
+        verify(executor, graph, options)
+    if entry:
+        entry.write(executor.program.plan)
+    return executor

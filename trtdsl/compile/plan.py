@@ -1,0 +1,171 @@
+"""From a graph to a serialised TensorRT plan."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trtdsl.backend.log import errors_logged, quote
+from trtdsl.cache import CacheEntry
+from trtdsl.compile.kernel_reuse import specialised_from
+from trtdsl.compile.lowering import NetworkLowering
+from trtdsl.compile.options import Options
+from trtdsl.compile.precision import working_type
+from trtdsl.compile.profiles import envelope
+from trtdsl.compile.progress import run_builder
+from trtdsl.errors import TrtDslError
+from trtdsl.graph.binding import named_part
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.replay import specialise
+from trtdsl.graph.spec import dims
+from trtdsl.ops.plugin_layer import Plugin
+from trtdsl.ops.suppression import Greedy
+from trtdsl.passes import is_quantised, prepare
+from trtdsl.program.description import Description
+from trtdsl.program.program import Program
+from trtdsl.program.shapes import Port
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A TensorRT network that is ready to build."""
+
+    builder: Any
+    lowering: NetworkLowering
+    graph: Graph
+    description: Description
+
+
+def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowered:
+    release, whole = options.release, envelope(options.profiles)
+    if is_quantised(graph) and not release.capabilities.int8:
+        raise TrtDslError(
+            f"{release} can't run INT8 convolutions. Install classic TensorRT (pip install "
+            "tensorrt), or build the network that was not quantised."
+        )
+    release.dtype("bfloat16" if options.precision == "bf16" else "float32")
+    graph = specialise(graph, whole.fixed)
+    description = describe(graph, options, metadata)
+    graph, fired = prepare(graph, options.target)
+
+    builder = new_builder(options)
+    lowering = NetworkLowering(release, release.new_network(builder), options.precision, whole)
+    lowering.add_graph(graph)
+    if options.refittable:
+        lowering.name_weights()
+    ops = [node.op for node in graph.layers]
+    description = dataclasses.replace(
+        description,
+        rewrites=fired,
+        plugins=sorted(
+            {(op.name, op.version, op.namespace) for op in ops if isinstance(op, Plugin)}
+        ),
+        has_loop=any(isinstance(op, Greedy) for op in ops),
+        specialised_from=specialised_from(graph, whole),
+        structure=lowering.structure(graph) if options.refittable else "",
+    )
+    lowering.net.name = description.as_name()
+    return Lowered(builder, lowering, graph, description)
+
+
+def build_program(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
+    lowered = lower(graph, options, metadata)
+    graph, inputs = lowered.graph, lowered.description.inputs
+    fp16 = any(working_type(node, options.precision) == "float16" for node in graph.layers)
+    with errors_logged() as errors:
+        plan = serialise(
+            lowered.builder,
+            lowered.lowering.net,
+            lowered,
+            inputs,
+            options,
+            fp16,
+            is_quantised(graph),
+        )
+    if plan is None:
+        is_too_new = any("CUDA error 222" in text for text in errors)
+        advice = (
+            " Update the NVIDIA driver, or install tensorrt-rtx-cu12 in its place." * is_too_new
+        )
+        details = quote(errors) + _blame(graph, errors)
+        raise TrtDslError(f"{options.release} failed to build the engine.{advice}{details}")
+    return Program.of(plan)
+
+
+def new_builder(options: Options) -> Any:
+    release = options.release
+    with options.builder_context, errors_logged() as errors:
+        try:
+            return release.trt.Builder(release.logger)
+        except TypeError:  # which is how the bindings report a null pointer
+            raise TrtDslError(
+                f"{release} can't start. Run `trtdsl doctor`.{quote(errors)}"
+            ) from None
+
+
+def serialise(
+    builder: Any,
+    network: Any,
+    owner: object,
+    inputs: Mapping[str, Port],
+    options: Options,
+    fp16: bool,
+    int8: bool = False,
+) -> bytes | None:
+    """Run the builder with our options. Returns the plan, or None if that failed.
+
+    `owner` is what holds the network's weights.
+    """
+    release, config = options.release, builder.create_builder_config()
+    release.configure(config, options.tf32, fp16, int8, options.refittable)
+    if dynamic := {name: port for name, port in inputs.items() if -1 in port.shape}:
+        for index in range(len(options.profiles)):
+            profile = builder.create_optimization_profile()
+            for name, port in dynamic.items():
+                profile.set_shape(name, *port.ranges[index].corners)
+            config.add_optimization_profile(profile)
+    config.builder_optimization_level = options.optimization_level
+    if release.capabilities.jit:
+        plan = run_builder(release.trt, builder, network, config, owner, options.builder_context)
+    else:
+        entry = CacheEntry(
+            "timings", str(release), str(options.builder_gpu), options.optimization_level
+        )
+        with options.builder_context:
+            timings = config.create_timing_cache(entry.read() or b"")
+            config.set_timing_cache(timings, False)
+        plan = run_builder(release.trt, builder, network, config, owner, options.builder_context)
+        entry.write(bytes(config.get_timing_cache().serialize()))
+    return None if plan is None else bytes(plan)
+
+
+def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Description:
+    port_type = options.release.port_type
+    inputs = {
+        name: Port(
+            port_type(x.dtype),
+            dims(x.shape),
+            tuple(profile.range_of(x.shape) for profile in options.profiles),
+            tuple(1 if isinstance(size, int) else named_part(size)[1] for size in x.shape),
+        )
+        for name, x in graph.inputs.items()
+    }
+    outputs = {name: Port(port_type(x.dtype), dims(x.shape)) for name, x in graph.outputs.items()}
+    return Description(
+        str(options.release),
+        options.precision,
+        options.tf32,
+        inputs,
+        outputs,
+        metadata,
+        str(options.builder_gpu or ""),
+    )
+
+
+def _blame(graph: Graph, errors: list[str]) -> str:
+    """The lines of DSL behind the layers that TensorRT's messages name."""
+    text = re.sub(r"_output\b|\.\.\.", " ", " ".join(errors))
+    words = set(re.findall(r"[\w.#-]*[\w#]", text))
+    named = [node for node in graph.layers if node.name in words]
+    return "".join(f"\n  {node.name!r} is at {node.source}" for node in named[:4])

@@ -1,0 +1,1 @@
+"""Engines in the forms that other programs serve them in."""

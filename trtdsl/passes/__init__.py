@@ -1,0 +1,43 @@
+"""Graph in, equal graph out: normalised, made faster, and kept clear of TensorRT's faults."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trtdsl.graph.graph import Graph
+from trtdsl.ops.quantisation import Quantize
+from trtdsl.passes.normalise.expand import expand
+from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
+from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
+from trtdsl.passes.normalise.repeated_quantize import drop_repeated_quantize
+from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.target import Target
+from trtdsl.passes.workarounds import apply_workarounds
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Graphs have no cycles, and the collector's passes over a deep one would dominate the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
+def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
+    """The graph as TensorRT is to get it, and the optional rewrites that changed it."""
+    graph = fold_batch_norm(choose_plugin_forms(graph, target.capabilities.plugins))
+    fired = []
+    for name, speedup in SPEEDUPS.items() if not is_quantised(graph) else ():
+        if name in target.speedups and (faster := speedup(graph)) is not graph:
+            graph = faster
+            fired.append(name)
+    return apply_workarounds(drop_repeated_quantize(expand(graph)), target), fired
+
+
+def is_quantised(graph: Graph) -> bool:
+    return any(isinstance(node.op, Quantize) for node in graph.layers)

@@ -1,0 +1,55 @@
+"""The optional passes that make an engine faster. Users know them as rewrites."""
+
+from collections.abc import Callable
+
+from trtdsl.backend.capabilities import Capabilities
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.spec import Precision
+from trtdsl.passes.speed.add_before_upsampling import add_before_upsampling
+from trtdsl.passes.speed.compared_classes import compared_classes
+from trtdsl.passes.speed.conv_before_upsampling import (
+    conv_before_upsampling,
+    pointwise_before_upsampling,
+)
+from trtdsl.passes.speed.copied_concats import copied_concats
+from trtdsl.passes.speed.folded_laterals import folded_laterals
+from trtdsl.passes.speed.packed_deconvolution import packed_deconvolution
+from trtdsl.passes.speed.packed_stem import packed_stem
+from trtdsl.passes.speed.padded_channels import padded_channels
+from trtdsl.passes.speed.sibling_convolutions import sibling_convolutions
+from trtdsl.passes.speed.sliced_pooling import sliced_pooling
+from trtdsl.passes.speed.split_convolutions import split_convolutions
+from trtdsl.passes.speed.stay_packed import stay_packed
+from trtdsl.passes.speed.uncast_group_norm import uncast_group_norm
+from trtdsl.passes.speed.unfolded_stem import unfolded_stem
+from trtdsl.passes.speed.wide_pointwise import wide_pointwise
+
+SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
+    function.__name__: function
+    for function in (
+        packed_stem,
+        unfolded_stem,
+        folded_laterals,
+        conv_before_upsampling,
+        pointwise_before_upsampling,
+        packed_deconvolution,
+        stay_packed,
+        sliced_pooling,
+        compared_classes,
+        add_before_upsampling,
+        sibling_convolutions,
+        split_convolutions,
+        padded_channels,
+        copied_concats,
+        wide_pointwise,
+        uncast_group_norm,
+    )
+}
+"""In the order they run. Each returns its argument if nothing matches."""
+
+
+def default_speedups(capabilities: Capabilities, precision: Precision) -> list[str]:
+    """The ones that have paid where they were measured."""
+    doubtful = pointwise_before_upsampling, sibling_convolutions, split_convolutions, copied_concats
+    usual = [name for name, speedup in SPEEDUPS.items() if speedup not in doubtful]
+    return usual if capabilities.gains_by_speedups and precision != "fp32" else []

@@ -1,0 +1,15 @@
+"""Target: what a graph is being prepared for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from trtdsl.backend.capabilities import RTX_1_6, Capabilities
+from trtdsl.graph.spec import Precision
+
+
+@dataclass(frozen=True)
+class Target:
+    precision: Precision = "fp16"
+    tf32: bool = True
+    speedups: Collection[str] = ()
+    capabilities: Capabilities = RTX_1_6

@@ -1,0 +1,33 @@
+"""The passes that avoid TensorRT's faults. Each runs for the releases that have its fault."""
+
+from collections.abc import Callable
+
+from trtdsl.backend.capabilities import Fault
+from trtdsl.graph.graph import Graph
+from trtdsl.passes.normalise.expand import expand
+from trtdsl.passes.target import Target
+from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
+from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
+from trtdsl.passes.workarounds.merged_groups import merge_small_groups
+from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
+from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
+from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
+from trtdsl.passes.workarounds.without_tf32 import without_tf32
+
+_WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
+    Fault.RESIZE: lambda graph, _: expand(avoid_unsafe_resizes(graph)),
+    Fault.DECONVOLUTION: lambda graph, _: expand(avoid_unsafe_deconvolutions(graph)),
+    Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
+    Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
+    Fault.IGNORED_TF32_FLAG: without_tf32,
+    Fault.KERNEL_REUSE: merge_small_groups,
+    Fault.FUSED_FP32_ADDITION: avoid_unsafe_additions,
+}
+"""In the order they run."""
+
+
+def apply_workarounds(graph: Graph, target: Target) -> Graph:
+    for fault, workaround in _WORKAROUNDS.items():
+        if fault in target.capabilities.faults:
+            graph = workaround(graph, target)
+    return graph

@@ -1,0 +1,41 @@
+"""Small groups of a convolution are merged, with zeros between them, where sizes vary.
+
+TensorRT-RTX must use its general kernels there, whose time goes by the number of groups.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.size import all_fixed
+from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.ops.convolution import Conv
+from trtdsl.passes.target import Target
+
+_WIDTH = 32
+
+
+def merge_small_groups(graph: Graph, target: Target) -> Graph:
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        if not isinstance(op := node.op, Conv) or all_fixed(node.specs[0].shape):
+            return None
+        width = max(len(op.weight) // op.groups, op.weight.shape[1])
+        if (
+            width == 1 and (node.precision or target.precision) != "fp32"
+        ):  # these have a fast kernel
+            return None
+        count = max((n for n in range(1, _WIDTH // width + 1) if op.groups % n == 0), default=1)
+        return redo(node, inputs, op=_merged(op, count)) if count > 1 else None
+
+    return rewrite_where(graph, visit)
+
+
+def _merged(op: Conv, count: int) -> Conv:
+    """With each `count` groups as the diagonal blocks of one."""
+    outputs, inputs, *kernel = op.weight.shape
+    rows = np.arange(outputs)
+    weight = np.zeros((outputs, count, inputs, *kernel), op.weight.dtype)
+    weight[rows, rows // (outputs // op.groups) % count] = op.weight
+    return op.with_arguments(weight=weight.reshape(outputs, -1, *kernel), groups=op.groups // count)
