@@ -1,33 +1,26 @@
 """Folding BatchNorm into the layer before it, in double precision, so weights are rounded once."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
-from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite
-from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.convolution import Conv, ConvTranspose
 from trtdsl.ops.normalisation import BatchNorm
 from trtdsl.ops.products import Linear
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
-def fold_batch_norm(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if isinstance(node.op, BatchNorm) and graph.uses[node.inputs[0]] == 1:
-            before = node_of(inputs[0])
-            op = before.op
-            if (
-                isinstance(op, Conv | ConvTranspose | Linear)
-                and (inputs[0].ndim == 2 or not isinstance(op, Linear))
-                and not getattr(op, "int8", False)
-                and node.precision in (None, before.precision)
-            ):
-                return redo(before, before.inputs, op=_folded(op, node.op))
-        return redo(node, inputs)
-
-    return rewrite(graph, visit)
+@rule(Pattern(BatchNorm, Pattern(Conv | ConvTranspose | Linear)))
+def fold_batch_norm(
+    norm: Match[BatchNorm], before: Match[Conv | ConvTranspose | Linear]
+) -> Replacement:
+    if (isinstance(before.op, Linear) and len(norm.shape) != 2) or getattr(
+        before.op, "int8", False
+    ):
+        return None
+    if norm.node.precision not in (None, before.node.precision):
+        return None
+    return before.with_op(_folded(before.op, norm.op))
 
 
 def _folded(op: Conv | ConvTranspose | Linear, norm: BatchNorm) -> Conv | ConvTranspose | Linear:

@@ -1,26 +1,29 @@
 """Keeping either each plugin or its plain form, whichever this TensorRT can run."""
 
-from collections.abc import Sequence
-
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.replay import redo
 from trtdsl.ops.plugin_layer import Plugin
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
 def choose_plugin_forms(graph: Graph, has_plugins: bool) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if not isinstance(op := node.op, Plugin) or (has_plugins and not op.has_plain_form):
-            return None
-        if not op.has_plain_form:
-            raise TrtDslError(
-                f"TensorRT-RTX has no plugins, so it can't build {op.name!r}. Give ops.plugin the "
-                f"same computation as plain=, or pip install tensorrt.\n  at {node.source}"
-            )
-        real, plain = inputs[: -len(node.specs)], inputs[-len(node.specs) :]
-        return (
-            redo(node, real, op=op.with_arguments(has_plain_form=False)) if has_plugins else plain
-        )
+    return (_without_plain_forms if has_plugins else _plain_forms)(graph)
 
-    return rewrite_where(graph, visit)
+
+@rule(Pattern(Plugin))
+def _without_plain_forms(plugin: Match[Plugin]) -> Replacement:
+    if not plugin.op.has_plain_form:
+        return None
+    real = plugin.inputs[: -len(plugin.node.specs)]
+    return redo(plugin.node, real, op=plugin.op.with_arguments(has_plain_form=False))
+
+
+@rule(Pattern(Plugin))
+def _plain_forms(plugin: Match[Plugin]) -> Replacement:
+    if not plugin.op.has_plain_form:
+        raise TrtDslError(
+            f"TensorRT-RTX has no plugins, so it can't build {plugin.op.name!r}. Give ops.plugin "
+            f"the same computation as plain=, or pip install tensorrt.\n  at {plugin.node.source}"
+        )
+    return plugin.inputs[-len(plugin.node.specs) :]

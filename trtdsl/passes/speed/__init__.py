@@ -1,10 +1,8 @@
 """The optional passes that make an engine faster. Users know them as rewrites."""
 
-from collections.abc import Callable
-
 from trtdsl.backend.capabilities import Capabilities
-from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import Precision
+from trtdsl.passes.match import Pass
 from trtdsl.passes.speed.add_before_upsampling import add_before_upsampling
 from trtdsl.passes.speed.compared_classes import compared_classes
 from trtdsl.passes.speed.conv_before_upsampling import (
@@ -24,7 +22,7 @@ from trtdsl.passes.speed.uncast_group_norm import uncast_group_norm
 from trtdsl.passes.speed.unfolded_stem import unfolded_stem
 from trtdsl.passes.speed.wide_pointwise import wide_pointwise
 
-SPEEDUPS: dict[str, Callable[[Graph], Graph]] = {
+SPEEDUPS: dict[str, Pass] = {
     function.__name__: function
     for function in (
         packed_stem,

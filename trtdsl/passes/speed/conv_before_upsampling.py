@@ -1,44 +1,37 @@
 """A convolution after a nearest ×2 reads the small map instead, so the large one is never made."""
 
-from collections.abc import Sequence
-
 from trtdsl import ops
 from trtdsl.graph.apply import apply
-from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
 from trtdsl.graph.size import Shape
-from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.graph.tensor import Tensor, node_of
 from trtdsl.ops.convolution import Conv
 from trtdsl.ops.torch_resize import Interpolate
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed import packing
 
 
-def conv_before_upsampling(graph: Graph) -> Graph:
+@rule(Pattern(packing.is_plain_conv))
+def conv_before_upsampling(conv: Match[Conv]) -> Replacement:
     """For 3×3 and other kernels that mix pixels."""
-    return _rewritten(graph, pointwise=False)
+    is_narrow = len(conv.op.weight) <= packing.NARROW
+    return _on_small_maps(conv, packed=is_narrow) if max(conv.op.reach) > 1 else None
 
 
-def pointwise_before_upsampling(graph: Graph) -> Graph:
+@rule(Pattern(packing.is_plain_conv))
+def pointwise_before_upsampling(conv: Match[Conv]) -> Replacement:
     """For 1×1 kernels, as in YOLO's neck."""
-    return _rewritten(graph, pointwise=True)
+    return _on_small_maps(conv, packed=False) if max(conv.op.reach) == 1 else None
 
 
-def _rewritten(graph: Graph, pointwise: bool) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        op, shape = node.op, node.specs[0].shape
-        if not packing.is_plain_conv(op) or (max(op.reach) == 1) != pointwise:
-            return None
-        if op.stride[0] != 1 or shape[2:] != inputs[0].shape[2:]:
-            return None
-        parts = packing.pieces(op, inputs[0])
-        if not any(small_form(x) is not None for _, x in parts):
-            return None
-        stays_packed = not pointwise and len(op.weight) <= packing.NARROW
-        first, *others = (_part(conv, x, shape, stays_packed) for conv, x in parts)
-        total = sum(others, first)
-        return packing.unpack(total) if stays_packed else total
-
-    return rewrite_where(graph, visit)
+def _on_small_maps(conv: Match[Conv], packed: bool) -> Tensor | None:
+    if conv.op.stride[0] != 1 or conv.shape[2:] != conv.x.shape[2:]:
+        return None
+    parts = packing.pieces(conv.op, conv.x)
+    if not any(small_form(x) is not None for _, x in parts):
+        return None
+    first, *others = (_part(op, x, conv.shape, packed) for op, x in parts)
+    total = sum(others, first)
+    return packing.unpack(total) if packed else total
 
 
 def _part(op: Conv, x: Tensor, shape: Shape, packed: bool) -> Tensor:

@@ -4,22 +4,17 @@ TensorRT-RTX would have each part written in place, by an activation kernel of i
 if a part is a slice.
 """
 
-from collections.abc import Sequence
-
 from trtdsl import ops
-from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
-from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.graph.tensor import node_of
 from trtdsl.ops.joining import Cat
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
-def copied_concats(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if not isinstance(node.op, Cat) or inputs[0].ndim != 4 or node.op.dim % 4 != 1:
-            return None
-        if not {node_of(x).op.kind for x in inputs} <= {"silu", "add", "max_pool2d"}:
-            return None
-        first, *others = inputs
-        return ops.cat([*first.chunk(2, 1), *others], 1) if first.shape[1] % 16 == 0 else None
-
-    return rewrite_where(graph, visit)
+@rule(Pattern(Cat))
+def copied_concats(cat: Match[Cat]) -> Replacement:
+    first, *others = cat.inputs
+    if first.ndim != 4 or cat.op.dim % 4 != 1 or first.shape[1] % 16 != 0:
+        return None
+    if not {node_of(x).op.kind for x in cat.inputs} <= {"silu", "add", "max_pool2d"}:
+        return None
+    return ops.cat([*first.chunk(2, 1), *others], 1)

@@ -3,46 +3,45 @@
 conv(lateral(x) + up(y)) is then one convolution of the narrow x, and one of up(y).
 """
 
-from collections.abc import Sequence
-from typing import TypeGuard
-
 import numpy as np
 
 from trtdsl.graph.apply import apply
-from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
-from trtdsl.graph.replay import rewrite_where
-from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.convolution import Conv
+from trtdsl.ops.torch_resize import Interpolate
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed.conv_before_upsampling import small_form
 from trtdsl.passes.speed.packing import is_plain_conv
 
 
-def folded_laterals(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if not is_plain_conv(op := node.op) or op.stride[0] > 1 or max(op.reach) == 1:
-            return None
-        if (total := node_of(inputs[0])).op.kind != "add":
-            return None
-        reads = (node.inputs[0], *node_of(node.inputs[0]).inputs)
-        if any(graph.uses[x] > 1 or node_of(x).precision != node.precision for x in reads):
-            return None
-        for a, b in (total.inputs, total.inputs[::-1]):
-            lateral, small = node_of(a), small_form(b)
-            if _only_widens(lateral.op) and small is not None and a.shape == b.shape:
-                if lateral.op.bias is not None:  # added to y, it meets the same zero padding
-                    small = small + lateral.op.bias[:, None, None]
-                above = apply(op.with_arguments(bias=None), apply(node_of(b).op, small))
-                return apply(_composed(op, lateral.op), *lateral.inputs) + above
-        return None
-
-    return rewrite_where(graph, visit)
-
-
-def _only_widens(op: Op) -> TypeGuard[Conv]:
+def _only_widens(op: Op) -> bool:
     if not is_plain_conv(op) or max(*op.reach, *op.stride) > 1 or np.any(op.margins):
         return False
     return bool(len(op.weight) >= 2 * op.weight.shape[1])
+
+
+@rule(
+    Pattern(
+        is_plain_conv, Pattern("add", Pattern(_only_widens), Pattern(Interpolate), commutes=True)
+    )
+)
+def folded_laterals(
+    conv: Match[Conv], total: Match[Op], lateral: Match[Conv], up: Match[Interpolate]
+) -> Replacement:
+    small = small_form(up.node.outputs[0])
+    if (
+        conv.op.stride[0] > 1
+        or max(conv.op.reach) == 1
+        or small is None
+        or lateral.shape != up.shape
+    ):
+        return None
+    if any(layer.node.precision != conv.node.precision for layer in (total, lateral, up)):
+        return None
+    if lateral.op.bias is not None:  # added to y, it meets the same zero padding
+        small = small + lateral.op.bias[:, None, None]
+    above = apply(conv.op.with_arguments(bias=None), apply(up.op, small))
+    return apply(_composed(conv.op, lateral.op), lateral.x) + above
 
 
 def _composed(op: Conv, lateral: Conv) -> Conv:

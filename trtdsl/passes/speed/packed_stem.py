@@ -1,12 +1,11 @@
 """An image's few channels starve the tensor cores, so its first convolution reads it packed."""
 
-from collections.abc import Sequence
-
 from trtdsl import ops
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.activation import Activation
+from trtdsl.ops.convolution import Conv
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed import packing
 from trtdsl.passes.speed.sliced_pooling import pools_by_two
 
@@ -18,12 +17,13 @@ def packed_stem(graph: Graph) -> Graph:
         _before_activation(node.inputs[0]) for node in pools if graph.uses[node.inputs[0]] == 1
     }
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        op, shape = node.op, node.specs[0].shape
-        if not packing.is_plain_conv(op) or op.weight.shape[1] > 4 or max(op.reach) == 1:
+    @rule(Pattern(packing.is_plain_conv))
+    def pack(conv: Match[Conv]) -> Replacement:
+        op, x, shape = conv.op, conv.x, conv.shape
+        if op.weight.shape[1] > 4 or max(op.reach) == 1:
             return None
-        (x,), is_narrow = inputs, len(op.weight) <= packing.NARROW
-        for outer in (2, 1) if is_narrow or node in pooled else (1,):
+        is_narrow = len(op.weight) <= packing.NARROW
+        for outer in (2, 1) if is_narrow or conv.node in pooled else (1,):
             inner = outer * op.stride[0]
             fits = packing.divides(inner, x.shape) and packing.divides(outer, shape)
             if inner in (2, 4) and fits and packing.keeps_pace(op, x, shape):
@@ -34,7 +34,7 @@ def packed_stem(graph: Graph) -> Graph:
                 return packing.unpack(y) if outer == 2 else y
         return None
 
-    return rewrite_where(graph, visit)
+    return pack(graph)
 
 
 def _before_activation(x: Tensor) -> Node:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.activation import Activation
 from trtdsl.ops.convolution import Conv
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed.packing import count_pixels, is_plain_conv, widened
 
 _STEP = 32
@@ -18,18 +18,20 @@ _FEW_PIXELS = 2**16
 def padded_channels(graph: Graph) -> Graph:
     readers = _convolutions_reading(graph)
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if not isinstance(op := node.op, Conv) or not isinstance(given := inputs[0].shape[1], int):
+    @rule(Pattern(Conv))
+    def widen(conv: Match[Conv]) -> Replacement:
+        op, node = conv.op, conv.node
+        if not isinstance(given := conv.x.shape[1], int):
             return None
         if op.groups > 1:
             if given == op.groups * op.weight.shape[1]:
                 return None
-            return redo(node, inputs, op=_with_outputs(op, given).with_arguments(groups=given))
+            return conv.with_op(_with_outputs(op, given).with_arguments(groups=given))
         wider = _with_outputs(op, _best_width(node, given, readers.get(node.outputs[0], ())))
         wider = wider.with_arguments(weight=widened(wider.weight, 1, given))
-        return None if wider.weight.shape == op.weight.shape else redo(node, inputs, op=wider)
+        return None if wider.weight.shape == op.weight.shape else conv.with_op(wider)
 
-    return rewrite_where(graph, visit)
+    return widen(graph)
 
 
 def _convolutions_reading(graph: Graph) -> dict[Tensor, list[Conv]]:

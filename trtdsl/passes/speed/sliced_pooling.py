@@ -2,30 +2,25 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from trtdsl import ops
-from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
-from trtdsl.graph.replay import rewrite_where
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.size import all_fixed
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.pooling import MaxPool
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed.packing import packed_form
 
 
-def sliced_pooling(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if not pools_by_two(node.op, 2) and not pools_by_two(node.op, 3):
-            return None
-        (x,), (height, width) = inputs, node.specs[0].shape[2:]
-        if pools_by_two(node.op, 3):
-            return None if (packed := packed_form(x)) is None else _overlapping(packed)
-        if not isinstance(height * width, int):
-            return None
-        rows, columns = ([slice(n, 2 * size, 2) for n in (0, 1)] for size in (height, width))
-        return _largest(x[..., row, column] for row in rows for column in columns)
-
-    return rewrite_where(graph, visit)
+@rule(Pattern(MaxPool))
+def sliced_pooling(pool: Match[MaxPool]) -> Replacement:
+    if pools_by_two(pool.op, 3):
+        return None if (packed := packed_form(pool.x)) is None else _overlapping(packed)
+    if not pools_by_two(pool.op, 2) or not all_fixed(pool.shape[2:]):
+        return None
+    rows, columns = ([slice(n, 2 * size, 2) for n in (0, 1)] for size in pool.shape[2:])
+    return _largest(pool.x[..., row, column] for row in rows for column in columns)
 
 
 def pools_by_two(op: Op, kernel: int) -> bool:

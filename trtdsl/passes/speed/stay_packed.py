@@ -1,41 +1,38 @@
 """Carrying the packed layout on through narrow layers, so that it is unpacked as late as can be."""
 
-from collections.abc import Sequence
-
 from trtdsl.graph.apply import apply, apply_many
-from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
+from trtdsl.graph.op import Op
 from trtdsl.graph.size import Shape
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.activation import Activation
 from trtdsl.ops.convolution import Conv
 from trtdsl.ops.elementwise import Binary, Unary
+from trtdsl.ops.pooling import MaxPool
 from trtdsl.ops.reduction import TopK
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed import packing
 from trtdsl.passes.speed.packing import packed_form, unpack
 from trtdsl.passes.speed.sliced_pooling import pools_by_two
 
 
-def stay_packed(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | Sequence[Tensor] | None:
-        op, shape = node.op, node.specs[0].shape
-        if packing.is_plain_conv(op):
-            return _convolved(op, inputs[0], shape)
-        packed = [packed_form(x) if x.shape == inputs[0].shape else None for x in inputs]
-        if not packed or (first := packed[0]) is None:
-            return None
-        if isinstance(op, Activation | Unary | Binary):
-            others = [x if x.ndim == 0 else form for x, form in zip(inputs, packed, strict=True)]
-            given = [x for x in others if x is not None]
-            return unpack(apply(op, *given)) if len(given) == len(inputs) else None
-        blocks = first.reshape(first.shape[0], 4, first.shape[1] // 4, *first.shape[2:])
-        if pools_by_two(op, 2):
-            return blocks.amax(1)
-        if isinstance(op, TopK) and (op.k, op.dim % 4) == (1, 1):
-            return [unpack(x.flatten(1, 2)) for x in apply_many(op.with_arguments(dim=2), blocks)]
+@rule(Pattern(Conv | Activation | Unary | Binary | MaxPool | TopK))
+def stay_packed(layer: Match[Op]) -> Replacement:
+    op, inputs = layer.op, layer.inputs
+    if packing.is_plain_conv(op):
+        return _convolved(op, layer.x, layer.shape)
+    packed = [packed_form(x) if x.shape == layer.x.shape else None for x in inputs]
+    if (first := packed[0]) is None:
         return None
-
-    return rewrite_where(graph, visit)
+    if isinstance(op, Activation | Unary | Binary):
+        others = [x if x.ndim == 0 else form for x, form in zip(inputs, packed, strict=True)]
+        given = [x for x in others if x is not None]
+        return unpack(apply(op, *given)) if len(given) == len(inputs) else None
+    blocks = first.reshape(first.shape[0], 4, first.shape[1] // 4, *first.shape[2:])
+    if pools_by_two(op, 2):
+        return blocks.amax(1)
+    if isinstance(op, TopK) and (op.k, op.dim % 4) == (1, 1):
+        return [unpack(x.flatten(1, 2)) for x in apply_many(op.with_arguments(dim=2), blocks)]
+    return None
 
 
 def _convolved(op: Conv, x: Tensor, shape: Shape) -> Tensor | None:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from trtdsl import ops
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
+from trtdsl.graph.op import Op
 from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.convolution import Filter
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.target import Target
 
 
@@ -21,13 +22,14 @@ def avoid_unsafe_additions(graph: Graph, target: Target) -> Graph:
         is_fp32 = (node.precision or target.precision) == "fp32" and spec.dtype == "float32"
         return is_fp32 and isinstance(op, Filter) and (op.is_pointwise or all_fixed(spec.shape[2:]))
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if node.op.kind != "add" or not any(is_at_risk(node_of(x)) for x in inputs):
+    @rule(Pattern("add"))
+    def unfuse(add: Match[Op]) -> Replacement:
+        if not any(is_at_risk(node_of(x)) for x in add.inputs):
             return None
-        first, second = ([size == 1 for size in x.shape] for x in inputs)
-        return unfused_sum(inputs) if first == second else None  # a bias, say, is safe
+        first, second = ([size == 1 for size in x.shape] for x in add.inputs)
+        return unfused_sum(add.inputs) if first == second else None  # a bias, say, is safe
 
-    return rewrite_where(graph, visit)
+    return unfuse(graph)
 
 
 def unfused_sum(terms: Sequence[Tensor]) -> Tensor:

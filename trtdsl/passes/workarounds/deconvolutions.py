@@ -4,24 +4,16 @@ It has no kernel for some in 3D, nor for those whose result is shorter than thei
 one has crashed the process on the general kernels, which it must use where sizes vary.
 """
 
-from collections.abc import Sequence
-
-from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
 from trtdsl.graph.size import all_fixed
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.convolution import ConvTranspose
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.sub_pixels import by_sub_pixels
 
 
-def avoid_unsafe_deconvolutions(graph: Graph) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        op = node.op
-        if isinstance(op, ConvTranspose) and _is_at_risk(op, *inputs):
-            return by_sub_pixels(op, *inputs)
-        return None
-
-    return rewrite_where(graph, visit)
+@rule(Pattern(ConvTranspose))
+def avoid_unsafe_deconvolutions(layer: Match[ConvTranspose]) -> Replacement:
+    return by_sub_pixels(layer.op, layer.x) if _is_at_risk(layer.op, layer.x) else None
 
 
 def _is_at_risk(op: ConvTranspose, x: Tensor) -> bool:

@@ -3,33 +3,29 @@
 TensorRT-RTX must use its general kernels there, whose time goes by the number of groups.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.size import all_fixed
-from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.convolution import Conv
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.target import Target
 
 _WIDTH = 32
 
 
 def merge_small_groups(graph: Graph, target: Target) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if not isinstance(op := node.op, Conv) or all_fixed(node.specs[0].shape):
-            return None
+    @rule(Pattern(Conv))
+    def merge(conv: Match[Conv]) -> Replacement:
+        op = conv.op
         width = max(len(op.weight) // op.groups, op.weight.shape[1])
-        if (
-            width == 1 and (node.precision or target.precision) != "fp32"
-        ):  # these have a fast kernel
+        has_fast_kernel = width == 1 and (conv.node.precision or target.precision) != "fp32"
+        if all_fixed(conv.shape) or has_fast_kernel:
             return None
         count = max((n for n in range(1, _WIDTH // width + 1) if op.groups % n == 0), default=1)
-        return redo(node, inputs, op=_merged(op, count)) if count > 1 else None
+        return conv.with_op(_merged(op, count)) if count > 1 else None
 
-    return rewrite_where(graph, visit)
+    return merge(graph)
 
 
 def _merged(op: Conv, count: int) -> Conv:

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.op import Op
+from trtdsl.graph.replay import redo
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.constants import SizeValue
 from trtdsl.ops.promotion import Cast
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
 def merge_repeated_sizes(graph: Graph) -> Graph:
     made: dict[object, Sequence[Tensor]] = {}
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if not isinstance(node.op, SizeValue | Cast) or node.specs[0].ndim:
+    @rule(Pattern(SizeValue | Cast))
+    def merge(layer: Match[Op]) -> Replacement:
+        if layer.shape:
             return None
-        return made.setdefault((*node.op.arguments.items(), *inputs), redo(node, inputs))
+        key = *layer.op.arguments.items(), *layer.inputs
+        return made.setdefault(key, redo(layer.node, layer.inputs))
 
-    return rewrite_where(graph, visit)
+    return merge(graph)

@@ -4,30 +4,26 @@ A nearest resize is cut short beside one that shrinks the same tensor. And a run
 takes a subtraction to work out can be refused as negative.
 """
 
-from collections.abc import Sequence
-
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
 from trtdsl.graph.size import Call, Size, Symbolic, bounds
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.tensor import Node
 from trtdsl.ops.resampling import Resampling
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
 def avoid_unsafe_resizes(graph: Graph) -> Graph:
     resizes = [node for node in graph.layers if isinstance(node.op, Resampling)]
     shrinking = [node for node in resizes if _may_shrink(node)]
 
-    def is_unsafe(node: Node, op: Resampling) -> bool:
+    @rule(Pattern(Resampling))
+    def gather(resize: Match[Resampling]) -> Replacement:
+        node = resize.node
         beside = any(other is not node and other.inputs == node.inputs for other in shrinking)
-        return (beside and op.mode.startswith("nearest")) or any(
-            map(_subtracts, node.specs[0].shape)
-        )
+        is_cut_short = beside and resize.op.mode.startswith("nearest")
+        is_unsafe = is_cut_short or any(map(_subtracts, resize.shape))
+        return resize.op.by_taps(resize.x) if is_unsafe else None
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        op = node.op
-        return op.by_taps(*inputs) if isinstance(op, Resampling) and is_unsafe(node, op) else None
-
-    return rewrite_where(graph, visit)
+    return gather(graph)
 
 
 def _may_shrink(node: Node) -> bool:

@@ -4,7 +4,7 @@ TF32 keeps 11 bits of each factor, and tensor cores truncate as they add. So eac
 into parts that lose nothing. The largest parts lie on a coarse grid, where even their sum is exact.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from trtdsl import ops
 from trtdsl.graph.apply import apply
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import rewrite_where
-from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.products import MatMul
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import unfused_sum
 
@@ -24,16 +24,14 @@ _SHORT_SUM = 128
 
 
 def without_tf32(graph: Graph, target: Target) -> Graph:
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        op = node.op
-        is_fp32 = (node.precision or target.precision) == "fp32" and node.specs[
-            0
-        ].dtype == "float32"
-        if not is_fp32 or not isinstance(op, Filter | MatMul):
+    @rule(Pattern(Filter | MatMul))
+    def split(layer: Match[Filter | MatMul]) -> Replacement:
+        node, op = layer.node, layer.op
+        if (node.precision or target.precision) != "fp32" or node.specs[0].dtype != "float32":
             return None
-        return _filtered(op, *inputs) if isinstance(op, Filter) else _multiplied(*inputs)
+        return _filtered(op, layer.x) if isinstance(op, Filter) else _multiplied(*layer.inputs)
 
-    return graph if target.tf32 else rewrite_where(graph, visit)
+    return graph if target.tf32 else split(graph)
 
 
 def _filtered(op: Filter, x: Tensor) -> Tensor:
