@@ -13,8 +13,11 @@ from pathlib import Path
 import trtdsl
 from benchmarks.layers import slowest_layers
 from trtdsl.backend.capabilities import RTX_1_6
+from trtdsl.compile.profiles import choose_profiles
 from trtdsl.compile.verify import difference
 from trtdsl.engine import executor_of
+from trtdsl.graph.replay import specialise
+from trtdsl.network import graph_of
 from trtdsl.passes.speed import default_speedups
 from trtdsl.runtime.timing import graph_replay, interleaved, usual_inputs
 
@@ -42,10 +45,13 @@ def write(folder: Path, names: list[str]) -> None:
 
 def build(folder: Path, name: str, form: str) -> trtdsl.Engine:
     print(f"Building {name}, {form}", flush=True)
-    return trtdsl.load_network(folder / f"{name}.{form}").build_engine(
+    net = trtdsl.load_network(folder / f"{name}.{form}")
+    graph, (profile,) = choose_profiles(graph_of(net), RACES[name][0])
+    usual = default_speedups(RTX_1_6, "fp16", specialise(graph, profile.fixed))
+    return net.build_engine(
         RACES[name][0],
         verify=False,
-        rewrites=default_speedups(RTX_1_6, "fp16") if form == "rewritten" else False,
+        rewrites=usual if form == "rewritten" else False,
         tensorrt="classic",
         optimization_level=OPTIMIZATION_LEVEL,
     )

@@ -1,24 +1,27 @@
-"""An engine under load, then loaded and closed many times: python -m benchmarks.endurance
+"""An engine under load, across switches and evictions, then loaded and closed many times.
+
+Run it as python -m benchmarks.endurance
 
 It needs Linux and nvidia-smi.
 """
 
-import csv
-import os
+import itertools
 import random
-import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
 import trtdsl
+from benchmarks.memory import memory
 from tests.support.checks import expected
 from tests.support.randomise import randomise
 from trtdsl.compile.verify import difference
+from trtdsl.engine import dispatcher_of
 from weights.classic_unet import ClassicUNet
 
 THREADS, CALLS, CYCLES, ROUNDS = 8, 100_000, 200, 10
@@ -29,14 +32,6 @@ RANGES = [
 ]
 MOST_GROWTH = 32
 """In MiB."""
-
-
-def memory() -> tuple[float, float]:
-    """The MiB that this process has on the host, and on the GPU."""
-    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
-    by_process = dict(csv.reader(subprocess.check_output(query, text=True).splitlines()))
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20, float(by_process[str(os.getpid())])
 
 
 def holds(title: str, one_round: Callable[[], int]) -> bool:
@@ -58,22 +53,44 @@ def main() -> None:
     images = [torch.rand(shape) for shape in SHAPES * 4]
     pairs = [(x.numpy(), expected(model, x).numpy()) for x in images]
 
-    def mistakes(engine: trtdsl.Engine, count: int) -> int:
-        return sum(difference(engine(x), y) > 1e-2 for x, y in random.choices(pairs, k=count))
+    def mistakes(engine: trtdsl.Engine, count: int, favourites: Sequence[int] = ()) -> int:
+        """Nine calls in ten have one of the favourite shapes."""
+        weights = [15 if n % len(SHAPES) in favourites else 1 for n in range(len(pairs))]
+        wrong = 0
+        for x, y in random.choices(pairs, weights, k=count):
+            wrong += difference(engine(x), y) > 1e-2
+            ran.add(engine.last_program.shapes)
+        return wrong
+
+    def one_round() -> int:
+        """The favourites change, and the budget holds only two plans, so others have to leave."""
+        favourites = [next(turns) % len(SHAPES) for _ in range(2)]
+        share = CALLS // THREADS // ROUNDS
+        wrong = sum(threads.map(lambda _: mistakes(engine, share, favourites), range(THREADS)))
+        engine.specialize()
+        now = {each.shapes for each in engine.programs[1:] if each.state == "ready"}
+        changes.update(loads=len(now - on_gpu), evictions=len(on_gpu - now))
+        on_gpu.clear()
+        on_gpu.update(now)
+        return wrong
 
     def cycle() -> int:
         with trtdsl.load_engine(path) as loaded:
             return mistakes(loaded, 2)
 
+    ran, on_gpu, changes, turns = set(), set(), Counter(), itertools.count()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(THREADS) as threads:
         with trtdsl.models.unet(model).build_engine(RANGES) as engine:
             engine.save(path := Path(folder, "unet.engine"))
-            shares = [engine] * THREADS, [CALLS // THREADS // ROUNDS] * THREADS
-            under_load = holds(
-                f"{CALLS:,} calls on {THREADS} threads", lambda: sum(threads.map(mistakes, *shares))
-            )
+            engine.specialize(*SHAPES)
+            sizes = [len(each.plan) for each in dispatcher_of(engine).fixed_programs().values()]
+            engine.memory_budget = 2 * max(sizes)
+            one_round(), one_round()
+            changes.clear()
+            under_load = holds(f"{CALLS:,} calls on {THREADS} threads", one_round)
+            print(f"  {len(ran)} programs ran, across at least {dict(changes)}")
         reloaded = holds(f"{CYCLES} loads", lambda: sum(cycle() for _ in range(CYCLES // ROUNDS)))
-    raise SystemExit(not (under_load and reloaded))
+    raise SystemExit(not (under_load and reloaded and changes["evictions"]))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """Our engine against the parser's and PyTorch: python -m benchmarks.speed [--compile] [NAME ...]
 
-Processes prepare their cases side by side. Once all are ready, they take turns on the GPU.
-It prints a table, and draws out/speed.png.
+The shapes are fixed. It prints a table, and draws out/speed.png.
 """
 
 import argparse
 import contextlib
 import copy
-import multiprocessing
-import os
+import functools
 import statistics
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +16,9 @@ import torch
 import trtdsl
 from benchmarks.chart import save_chart
 from benchmarks.floor import ceilings, floor, work_of
-from benchmarks.suite import SUITE
+from benchmarks.suite import SUITE, chosen
+from benchmarks.turns import check_complete, machine, markdown, side_by_side
 from trtdsl.arrays import noise
-from trtdsl.backend.release import find_release
 from trtdsl.compare.parser import engine_from_module, in_precision
 from trtdsl.compare.runners import engine_runner, on_the_gpu, run_module, torch_replay
 from trtdsl.compile.options import Options
@@ -30,15 +27,14 @@ from trtdsl.compile.verify import difference
 from trtdsl.engine import engine_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
-from trtdsl.runtime.timing import Timer, interleaved
+from trtdsl.runtime.timing import Timer
 
-RUNS = 30
 Case = tuple[str, int]
 
 
 def prepare(
-    case: Case, with_compile: bool, stack: contextlib.ExitStack, search: Any
-) -> tuple[dict[str, Timer], dict[str, Any]]:
+    with_compile: bool, case: Case, stack: contextlib.ExitStack, search: Any
+) -> tuple[list[dict[str, Timer]], dict[str, Any]]:
     """The timers of one case, warmed up, and what else there is to say about it."""
     (make, side), batch = SUITE[case[0]], case[1]
     model, data = make(), {"image": noise((batch, 3, side, side), "float32")}
@@ -69,28 +65,7 @@ def prepare(
     for timer in timers.values():
         timer()
     torch.cuda.empty_cache()
-    return timers, facts
-
-
-def work(
-    cases: list[Case], with_compile: bool, search: Any, ready: Any, turn: Any
-) -> dict[Case, dict[str, Any]]:
-    torch.set_num_threads(1)
-    with contextlib.ExitStack() as stack:
-        try:
-            prepared = {case: prepare(case, with_compile, stack, search) for case in cases}
-        except Exception:  # the other processes go on, and the table lacks these rows
-            traceback.print_exc()
-            prepared = {}
-        if ready.wait() == 0:
-            print("All are ready, and take turns now.", flush=True)
-        with turn:
-            results = {
-                case: facts | {name: ms.median for name, ms in interleaved(timers, RUNS).items()}
-                for case, (timers, facts) in prepared.items()
-            }
-        ready.wait()  # freeing memory would disturb the others
-    return results
+    return [timers], facts
 
 
 def table(
@@ -107,7 +82,7 @@ def table(
         "Error",
         "Parser's error",
     ]
-    lines = [header, ["---"] * len(header)]
+    lines = []
     for (name, batch), row in results.items():
         ratios = (
             f"{row['parser'] / row['trtdsl']:.2f}×",
@@ -118,7 +93,7 @@ def table(
         lines.append(
             [name, str(batch), *(f"{row[k]:.3f}" for k in ("trtdsl", *rivals)), *ratios, *errors]
         )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(header, lines)
 
 
 def main() -> None:
@@ -126,17 +101,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of the names of the networks to time")
     parser.add_argument("--compile", action="store_true", help="time torch.compile too")
     options = parser.parse_args()
-    names = [name for name in SUITE if any(part in name for part in options.names or [""])]
-    cases = [(name, batch) for name in names for batch in (1, 8)]
-    count, context = (
-        min(len(cases), len(os.sched_getaffinity(0)) + 2),
-        multiprocessing.get_context("spawn"),
-    )
-    with context.Manager() as manager, context.Pool(count) as pool:
-        shared = options.compile, manager.Semaphore(3), manager.Barrier(count), manager.Lock()
-        parts = pool.starmap(work, [(cases[n::count], *shared) for n in range(count)], 1)
-    results = {case: part[case] for case in cases for part in parts if case in part}
-    title = f"{torch.cuda.get_device_name()}, {find_release()}, PyTorch {torch.__version__}"
+    cases = [(name, batch) for name in chosen(options.names) for batch in (1, 8)]
+    results, title = side_by_side(functools.partial(prepare, options.compile), cases), machine()
     rivals = ["parser", "eager", *["torch.compile"] * options.compile]
     limits = ceilings()
     print(f"{title}, in ms\n\n{table(results, rivals, limits)}\n")
@@ -144,8 +110,7 @@ def main() -> None:
     save_chart(results, ["trtdsl", *rivals[1:]], title, Path("out/speed.png"))
     mean = statistics.geometric_mean(row["parser"] / row["trtdsl"] for row in results.values())
     print(f"Geometric mean against the parser: {mean:.2f}×")
-    if len(results) < len(cases):
-        raise SystemExit(f"These cases failed: {[case for case in cases if case not in results]}")
+    check_complete(cases, results)
 
 
 if __name__ == "__main__":

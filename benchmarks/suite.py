@@ -1,6 +1,6 @@
 """The networks that the benchmarks time, with random weights. Each is a PyTorch module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,3 +32,8 @@ SUITE: dict[str, tuple[Callable[[], Any], int]] = {
     "YOLO11n": (lambda: _yolo("yolo11n"), 640),
 }
 """How to make each, and the side of its input."""
+
+
+def chosen(parts: Sequence[str]) -> list[str]:
+    """The networks that have one of these in their names, or all."""
+    return [name for name in SUITE if any(part in name for part in parts or [""])]

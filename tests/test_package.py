@@ -17,7 +17,16 @@ from weights.classic_unet import ClassicUNet
 LEVELS = [
     *("version", "errors", "optional", "files", "arrays", "cache"),
     *("weights", "graph", "sizes", "ops", "layers", "backend", "plugins", "passes", "program"),
-    *("runtime", "compile", "source", "engine", "network", "torch_modules", "importer"),
+    *(
+        "runtime",
+        "compile",
+        "specializer",
+        "source",
+        "engine",
+        "network",
+        "torch_modules",
+        "importer",
+    ),
     *("models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
 ]
 HEAVY = {"cuda", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}

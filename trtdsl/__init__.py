@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trtdsl.int8 import quantize, rank_layers
     from trtdsl.network import Network, load_network
     from trtdsl.program.shapes import Range
+    from trtdsl.specializer.dispatcher import ProgramInfo
     from trtdsl.version import __version__
     from trtdsl.weights import Weights, load_weights
 
@@ -26,6 +27,7 @@ __all__ = [
     "Layer",
     "Network",
     "NoGpuError",
+    "ProgramInfo",
     "Range",
     "Report",
     "Tensor",
@@ -56,6 +58,7 @@ _HOMES = {
     "Layer": "graph.layer",
     "Network": "network",
     "NoGpuError": "errors",
+    "ProgramInfo": "specializer.dispatcher",
     "Range": "program.shapes",
     "Report": "compare",
     "Tensor": "graph.tensor",

@@ -1,30 +1,40 @@
-"""Engine: a TensorRT plan that is called like a function."""
+"""Engine: TensorRT plans that are called like one function."""
 
 from __future__ import annotations
 
 import copy
+import math
+import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trtdsl.arrays import Array, to_torch
+from trtdsl.compile.origin import Origin
+from trtdsl.errors import TrtDslError, warn
 from trtdsl.files import PathLike, write_file
 from trtdsl.graph.binding import by_name, one_or_all
 from trtdsl.optional import is_torch_tensor
-from trtdsl.program.plan_file import read_plan
+from trtdsl.program.bundle import has_bundle_suffix, is_bundle
+from trtdsl.program.plan_file import is_plan, read_plan
 from trtdsl.program.program import Program
-from trtdsl.program.shapes import Port, check_shape
+from trtdsl.program.shapes import Port, Shapes, check_shape, shapes_of_a_call
 from trtdsl.runtime.cuda import LEGACY_STREAM, find_gpu
 from trtdsl.runtime.exchange import OnDevice, device_library, take_device, take_host
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.runtime.streams import stream_handle
+from trtdsl.specializer.bundling import load_bundle, save_bundle
+from trtdsl.specializer.dispatcher import Dispatcher, ProgramInfo
 
 
 class Engine:
-    """Made by `Network.build_engine` or `load_engine`. It takes the GPU at its first call."""
+    """Made by `Network.build_engine` or `load_engine`. It takes the GPU at its first call.
+
+    Its dynamic plan takes any shape in its range. One that recurs gets a faster plan of its own.
+    """
 
     def __init__(self, plan: bytes, *, device: int = 0) -> None:
-        self._executor = Executor(Program.of(plan), device)
+        self._dispatcher = Dispatcher(Executor(Program.of(plan), device))
 
     def __call__(self, *inputs: Any, stream: Any = None, **named: Any) -> Any:
         """Run the engine. Results are of the inputs' kind, and are the caller's to keep.
@@ -47,13 +57,13 @@ class Engine:
                 data[name] = take_host(name, value, ports[name].dtype)
             check_shape(name, data[name].shape, ports[name])
 
+        shapes = tuple(item.shape for item in data.values())
         if library is not None:
             streams = [item.stream for item in data.values() if isinstance(item, OnDevice)]
-            results = self._executor.pool.run_on_device(
-                data, library, [*streams, handle or LEGACY_STREAM][0]
-            )
+            first = [*streams, handle or LEGACY_STREAM][0]
+            results = self._dispatcher.run(shapes, lambda x: x.run_on_device(data, library, first))
         else:
-            results = self._executor.run_to_host(data)
+            results = self._dispatcher.run(shapes, lambda x: x.run_to_host(data))
             if any(map(is_torch_tensor, given.values())):
                 results = {name: to_torch(array) for name, array in results.items()}
         return one_or_all({name: results[name] for name in self.outputs})
@@ -61,6 +71,35 @@ class Engine:
     def stream(self, inputs: Iterable[Any], *, workers: int = 3) -> Iterator[Any]:
         """The result for each input, in order. Uploads, computing and downloads overlap."""
         return overlapped(self, inputs, workers)
+
+    def specialize(self, *shapes: Shapes, wait: bool = True) -> None:
+        """Give each shape a plan of its own now. With several inputs, a shape is a dict by name.
+
+        It waits for them, and raises if one can't be used. With no shape, it waits for the plans
+        that are on their way.
+        """
+        self._dispatcher.ask_for([shapes_of_a_call(self.inputs, each) for each in shapes], wait)
+
+    @property
+    def programs(self) -> tuple[ProgramInfo, ...]:
+        """The one that takes every shape, then those of fixed shapes."""
+        return self._dispatcher.programs()
+
+    @property
+    def last_program(self) -> ProgramInfo | None:
+        """The one that ran this thread's latest call."""
+        return self._dispatcher.last_program()
+
+    @property
+    def memory_budget(self) -> int | None:
+        """Set it to the bytes that plans of fixed shapes may take. None is a tenth of the GPU's."""
+        return self._dispatcher.budget
+
+    @memory_budget.setter
+    def memory_budget(self, budget: int | None) -> None:
+        if budget is not None and not (isinstance(budget, numbers.Real) and 0 <= budget < math.inf):
+            raise TrtDslError(f"memory_budget must be a number of bytes or None, not {budget!r}.")
+        self._dispatcher.set_budget(None if budget is None else int(budget))
 
     @property
     def inputs(self) -> Mapping[str, Port]:
@@ -82,7 +121,7 @@ class Engine:
 
     @property
     def rewrites(self) -> tuple[str, ...]:
-        """The optional rewrites that changed the network."""
+        """The optional rewrites that changed the network, in `plan`."""
         return tuple(self._executor.program.description.rewrites)
 
     @property
@@ -91,22 +130,54 @@ class Engine:
 
     @property
     def plan(self) -> bytes:
-        """The serialised engine, as any TensorRT program of the same release loads it."""
+        """The plan that takes every shape, as any TensorRT program of the same release loads it."""
         return self._executor.program.plan
 
     def save(self, path: PathLike) -> None:
+        """Write `plan`, or with the suffix .trtdsl, a bundle of all programs and the network."""
+        if has_bundle_suffix(path) and (origin := self._dispatcher.origin):
+            save_bundle(self._dispatcher, origin, path)
+            return
         write_file(path, self.plan)
+        if has_bundle_suffix(path):
+            warn(f"This engine has no network that a file can hold, so {path} is a plain plan.")
 
     def close(self) -> None:
-        """Free the engine's GPU memory. Results stay valid."""
-        self._executor.close()
+        """Stop any build, and free the engine's GPU memory. Results stay valid."""
+        self._dispatcher.close()
+
+    @property
+    def _executor(self) -> Executor:
+        return self._dispatcher.main
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.plan, self.device, self._executor.program.description.metadata
+        """Plain data, so that our classes may move. Version 1 is the first three items."""
+        own, first = self._dispatcher, (self.plan, self.device, self.metadata)
+        if own.origin is None:
+            return first
+        fixed = {key: (each.plan, each.gpu) for key, each in own.fixed_programs().items()}
+        settings = own.origin.options.cache, own.specialize, own.budget
+        return *first, {
+            "version": 2,
+            "network": own.origin.encode(),
+            "fixed": fixed,
+            "settings": settings,
+        }
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        plan, device, metadata = state
-        self._executor = Executor(Program.of(plan).with_metadata(metadata), device)
+        plan, device, metadata, *rest = state
+        main = Executor(Program.of(plan).with_metadata(metadata), device)
+        if not rest:
+            self._dispatcher = Dispatcher(main)
+            return
+        (more,) = rest
+        if more["version"] > 2:
+            raise TrtDslError("This engine was pickled by a newer trtdsl. Upgrade trtdsl.")
+        cache, specialize, budget = more["settings"]
+        origin = Origin.decode(*more["network"], device=device, cache=cache)
+        fixed = {key: Program.of(*each) for key, each in more["fixed"].items()}
+        self._dispatcher = Dispatcher(main, origin, specialize, fixed)
+        self.memory_budget = budget
 
     def __enter__(self) -> Engine:
         return self
@@ -126,18 +197,31 @@ class Engine:
         return f"{about.precision or 'from another tool'}{tf32}{shapes}"
 
 
-def load_engine(path: PathLike, *, device: int = 0) -> Engine:
-    """Open a saved engine. A plan is executable code, so load only files that you trust."""
+def load_engine(path: PathLike, *, device: int = 0, specialize: bool | None = None) -> Engine:
+    """Open a plan or a bundle. A plan is executable code, so load only files that you trust.
+
+    `specialize` is as in `build_engine`. It takes a bundle, as a plain plan lacks the network.
+    """
+    if is_bundle(path) or (has_bundle_suffix(path) and not is_plan(path)):
+        return engine_of(load_bundle(path, device, specialize))
+    if specialize:
+        raise TrtDslError(f"{path} can't specialize, as it is no bundle. Save it as .trtdsl.")
     plan, metadata = read_plan(path)
     program = Program.of(plan)
     return engine_of(Executor(program.with_metadata(metadata) if metadata else program, device))
 
 
-def engine_of(executor: Executor) -> Engine:
+def engine_of(programs: Dispatcher | Executor) -> Engine:
     engine = Engine.__new__(Engine)
-    engine._executor = executor
+    engine._dispatcher = Dispatcher(programs) if isinstance(programs, Executor) else programs
     return engine
 
 
-def executor_of(engine: Engine) -> Executor:
-    return engine._executor
+def dispatcher_of(engine: Engine) -> Dispatcher:
+    return engine._dispatcher
+
+
+def executor_of(engine: Engine, inputs: Mapping[str, Array] | None = None) -> Executor:
+    """The one that takes every shape, or the one that would run `inputs` now."""
+    shapes = tuple(inputs[name].shape for name in engine.inputs) if inputs else ()
+    return engine._dispatcher.executor_for(shapes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +11,11 @@ from typing import Any, Literal
 
 from trtdsl.arrays import to_numpy
 from trtdsl.compile.options import Options, Rewrites
+from trtdsl.compile.origin import Origin
 from trtdsl.compile.pipeline import build, resolve
 from trtdsl.compile.profiles import choose_profile
 from trtdsl.compile.refit import refit, resolve_like
-from trtdsl.engine import Engine, engine_of, executor_of
+from trtdsl.engine import Engine, dispatcher_of, engine_of
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.files import PathLike
 from trtdsl.graph import editing
@@ -33,6 +35,7 @@ from trtdsl.ops.promotion import cast
 from trtdsl.optional import is_torch_tensor
 from trtdsl.program.shapes import ManyShapes, Shapes
 from trtdsl.source import write_python
+from trtdsl.specializer.dispatcher import Dispatcher
 
 
 class Network:
@@ -163,6 +166,7 @@ class Network:
         tensorrt: Literal["classic", "rtx"] | None = None,
         device: int = 0,
         optimization_level: int = 3,
+        specialize: bool | None = None,
     ) -> Engine:
         """Build an engine for a shape, a Range, a list of those, or by default a wide range.
 
@@ -171,6 +175,8 @@ class Network:
         GPU and PyTorch, the engine is checked against `evaluate`. `rewrites` is True for the usual
         speed-ups, False, a list of names, or "tune" to time them on this GPU. Classic TensorRT
         builds sooner at a lower `optimization_level`, from 0 to 5, and may find slower kernels.
+        With `specialize`, a shape that recurs gets a plan of its own in the background. That is
+        the default on TensorRT-RTX.
         """
         options = Options(
             precision=precision,
@@ -183,14 +189,24 @@ class Network:
             device=device,
             optimization_level=optimization_level,
         )
-        graph, options = resolve(_complete(self), shape, options)
-        return engine_of(build(graph, options, self._plain_metadata()))
+        graph, metadata = _complete(self), self._plain_metadata()
+        resolved = resolve(graph, shape, options)
+        origin = Origin.of(graph, metadata, options, *resolved)
+        return engine_of(Dispatcher(build(*resolved, metadata), origin, specialize))
 
     def refit(self, engine: Engine, *, verify: bool = True) -> Engine:
-        """A copy of a refittable engine of this architecture, with this network's weights."""
-        old = executor_of(engine)
-        graph, options = resolve_like(_complete(self), old, Options(verify=verify))
-        return engine_of(refit(old.program, graph, options, self._plain_metadata()))
+        """A copy of a refittable engine of this architecture, with this network's weights.
+
+        The copy has none of the old plans of fixed shapes, and builds its own.
+        """
+        old, graph = dispatcher_of(engine), _complete(self)
+        resolved, options = resolve_like(graph, old.main, Options(verify=verify))
+        main = refit(old.main.program, resolved, options, self._plain_metadata())
+        given = old.origin.options if old.origin else dataclasses.replace(options, rewrites=True)
+        origin = Origin.of(graph, main.program.description.metadata, given, resolved, options)
+        new = Dispatcher(main, origin, old.specialize)
+        new.set_budget(old.budget)
+        return engine_of(new)
 
     def save(self, path: PathLike) -> None:
         """Write the graph and its weights to one safetensors file, for `load_network`."""
@@ -232,7 +248,7 @@ class Network:
 
 
 def load_network(path: PathLike) -> Network:
-    """Open a file that `Network.save` wrote. It needs no PyTorch."""
+    """Open a file that `Network.save` wrote, or a bundle's network. It needs no PyTorch."""
     return network_of(*load_graph(path))
 
 

@@ -22,14 +22,18 @@ from trtdsl.program import description
 from trtdsl.weights.container import VERSIONS
 from weights.classic_unet import ClassicUNet
 
-READERS = {"weights": trtdsl.models.unet, "network": trtdsl.load_network}
+READERS = {
+    "weights": trtdsl.models.unet,
+    "network": trtdsl.load_network,
+    "bundle": trtdsl.load_network,
+}
 
 
 @pytest.mark.parametrize(
     ("kind", "version"), [(kind, n + 1) for kind, newest in VERSIONS.items() for n in range(newest)]
 )
 def test_weights_and_networks(kind, version):
-    net = READERS[kind](FOLDER / f"{kind}-{version}.safetensors")
+    net = READERS[kind](*FOLDER.glob(f"{kind}-{version}.[st]*"))
     wanted = trtdsl.load_weights(FOLDER / f"weights-{version}.safetensors").metadata["expected"]
     np.testing.assert_allclose(net.evaluate(IMAGE).flatten(), wanted, atol=1e-5)
     assert net.metadata["names"] == ["no", "yes"]
@@ -53,6 +57,15 @@ print(engine, engine.metadata, engine.plan[:4])
     assert printed == "fp16, x (1, 3) to (4, 3) {'names': ['no', 'yes']} b'vtrt'\n"
     net = pickle.loads((FOLDER / "network-1.pickle").read_bytes())
     wanted = trtdsl.load_weights(FOLDER / "weights-1.safetensors").metadata["expected"]
+    np.testing.assert_allclose(net.evaluate(IMAGE).flatten(), wanted, atol=1e-5)
+
+
+def test_an_engine_that_was_pickled_with_its_network(tmp_path):
+    engine = pickle.loads((FOLDER / "engine-2.pickle").read_bytes())
+    assert [each.shapes for each in engine.programs] == [None, (IMAGE.shape,)]
+    engine.save(tmp_path / "a.trtdsl")
+    wanted = trtdsl.load_weights(FOLDER / "weights-1.safetensors").metadata["expected"]
+    net = trtdsl.load_network(tmp_path / "a.trtdsl")
     np.testing.assert_allclose(net.evaluate(IMAGE).flatten(), wanted, atol=1e-5)
 
 

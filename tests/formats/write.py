@@ -1,9 +1,10 @@
 """Writes a small file of each current format: python -m tests.formats.write
 
 Run it when a format's version goes up. The files of released versions stay as they are.
-Write engine-1.engine with TensorRT-RTX 1.7: a GPU test needs a plan of another release than 1.6.
+Use TensorRT-RTX 1.7: tests need a plan and a bundle of another release than 1.6.
 """
 
+import pickle
 from pathlib import Path
 
 import torch
@@ -30,6 +31,9 @@ def main():
         trtdsl.Range((1, 1, 2, 2), (1, 1, 8, 8), (2, 1, 16, 16)), verify=False
     )
     engine.save(FOLDER / f"engine-{description.VERSION}.engine")
+    engine.specialize(IMAGE.shape)
+    engine.save(FOLDER / f"bundle-{VERSIONS['bundle']}.trtdsl")
+    (FOLDER / "engine-2.pickle").write_bytes(pickle.dumps(engine, 4))
 
 
 if __name__ == "__main__":

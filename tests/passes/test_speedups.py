@@ -1,5 +1,6 @@
 """Each optional rewrite gives the same result, at the borders and at odd sizes too."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.checks import as_built, assert_close, network, run_poisoned
 from trtdsl import Range, TrtDslError, ops
+from trtdsl.network import graph_of
 from trtdsl.passes.speed import SPEEDUPS
 
 sides, kernels = st.integers(1, 9), st.sampled_from([1, 2, 3, 5, 6, 7])
@@ -37,6 +39,46 @@ def check(function, *shape):
     if all(size % 4 == 0 for size in shape[2:]):
         net = network(function, ("n", shape[1], "4*h", "4*w"))
         assert_close(as_built(net, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+
+
+def check_at_any_size(name, function, *shape):
+    net, x = network(function, ("n", shape[1], "h", "w")), torch.randn(shape)
+    rewritten = as_built(net, speedups=[name])
+    assert graph_of(net) is not SPEEDUPS[name](graph_of(net))
+    assert_close(rewritten.evaluate(x), net.evaluate(x))
+
+
+@given(sides, sides, st.integers(1, 4), st.sampled_from([(7, 1), (9, 1), (3, 3)]))
+def test_a_large_stem_at_odd_sizes(height, width, channels, geometry):
+    kernel, dilation = geometry
+    stem = functools.partial(conv, outputs=24, kernel=kernel, stride=2, dilation=dilation)
+    check_at_any_size("padded_stem", stem, 2, channels, height, width)
+
+
+def few_groups(x, groups=8, outputs=16):
+    y = conv(conv(conv(x, 64), 64), 8)
+    return ops.conv2d(y, torch.randn(outputs, 8 // groups, 3, 3), None, 1, 1, 1, groups)
+
+
+@given(sides, sides, st.sampled_from([2, 4, 8]), st.sampled_from([8, 16, 24]))
+def test_grouped_convolutions_as_plain_ones(height, width, groups, outputs):
+    function = functools.partial(few_groups, groups=groups, outputs=outputs)
+    check_at_any_size("ungrouped_convolutions", function, 2, 5, height, width)
+
+
+def test_a_network_of_many_groups_keeps_them():
+    net = network(lambda x: ops.conv2d(x, torch.randn(64, 1, 3, 3), groups=64), (1, 64, "h", "w"))
+    assert SPEEDUPS["ungrouped_convolutions"](graph_of(net)) is graph_of(net)
+
+
+def enlarged_norm(x):
+    y = ops.relu(ops.group_norm(conv(x, 32), 8, torch.randn(32), torch.randn(32)))
+    return ops.interpolate(y, None, 2, "bilinear", True)
+
+
+@given(sides, sides)
+def test_a_norm_before_a_resize(height, width):
+    check_at_any_size("unfused_norms", enlarged_norm, 2, 5, height, width)
 
 
 @settings(max_examples=150)
@@ -170,8 +212,12 @@ EXAMPLES = {
     "wide_pointwise": (8, lambda x: conv(ops.relu(conv(up(x), 256)), 256, 1)),
     "copied_concats": (8, lambda x: conv(ops.cat([ops.silu(conv(x, 16)), x + 1], 1), 8)),
     "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),
+    "padded_stem": (3, lambda x: conv(x, 32, 7, 2)),
+    "ungrouped_convolutions": (8, few_groups),
+    "unfused_norms": (8, enlarged_norm),
 }
-FIXED_SIZES_ONLY = "wide_pointwise", "uncast_group_norm"
+FIXED_SIZES_ONLY = ("uncast_group_norm",)
+DYNAMIC_SIZES_ONLY = "padded_stem", "unfused_norms"
 
 
 def example(name):
@@ -182,9 +228,10 @@ def example(name):
 @pytest.mark.parametrize("name", SPEEDUPS)
 def test_each_fires_and_can_be_turned_off(name):
     net, x = example(name)
-    assert_close(as_built(net, x.shape, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
-    assert name in net.build_engine(x.shape, rewrites=list(SPEEDUPS), verify=False).rewrites
-    assert net.build_engine(x.shape, rewrites=False, verify=False).rewrites == ()
+    shape = None if name in DYNAMIC_SIZES_ONLY else x.shape
+    assert_close(as_built(net, shape, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+    assert name in net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False).rewrites
+    assert net.build_engine(shape, rewrites=False, verify=False).rewrites == ()
 
 
 @pytest.mark.gpu
@@ -192,22 +239,34 @@ def test_each_fires_and_can_be_turned_off(name):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_on_the_gpu(name, dynamic):
     net, x = example(name)
-    shape = (
-        Range(x.shape, (*x.shape[:2], 64, 64), (*x.shape[:2], 64, 64), 4) if dynamic else x.shape
-    )
+    large, multiple = (*x.shape[:2], 64, 64), 1 if name in DYNAMIC_SIZES_ONLY else 4
+    shape = Range(x.shape, large, large, multiple) if dynamic else x.shape
     engine = net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False)
-    assert (name in engine.rewrites) == (not dynamic or name not in FIXED_SIZES_ONLY)
+    assert (name in engine.rewrites) == (
+        name not in (FIXED_SIZES_ONLY if dynamic else DYNAMIC_SIZES_ONLY)
+    )
     assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
 
 
 def test_a_range_gets_the_rewrites_that_its_multiple_allows():
     net, _ = example("packed_stem")
     corners = (1, 3, 32, 32), (1, 3, 64, 64), (2, 3, 128, 128)
-    assert net.build_engine(Range(*corners), verify=False).rewrites == ()
-    engine = net.build_engine(Range(*corners, multiple=2), verify=False)
+    assert net.build_engine(Range(*corners), rewrites="packed_stem", verify=False).rewrites == ()
+    engine = net.build_engine(Range(*corners, multiple=2), rewrites="packed_stem", verify=False)
     assert engine.rewrites == ("packed_stem",)
     with pytest.raises(TrtDslError, match="multiple of 2"):
         engine(torch.rand(1, 3, 33, 32))
+
+
+def test_the_defaults_follow_the_sizes_that_the_convolutions_see():
+    net, x = example("packed_stem")
+    resized = network(lambda x: net(ops.interpolate(x, (16, 24))), ("n", 3, "h", "w"))
+    builds = [(net, x.shape), (net, None), (resized, None)]
+    assert [each.build_engine(shape, verify=False).rewrites for each, shape in builds] == [
+        ("packed_stem",),
+        ("padded_stem",),
+        ("packed_stem",),
+    ]
 
 
 def test_an_unknown_rewrite_lists_the_real_ones():

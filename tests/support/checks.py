@@ -74,5 +74,6 @@ def expected(module, *inputs):
 def as_built(net, shape=None, **target):
     """The network as TensorRT gets it, so that `evaluate` checks the rewrites on the CPU."""
     graph, (profile,) = choose_profiles(graph_of(net), shape)
-    target = {"speedups": default_speedups(RTX_1_6, "fp16")} | target
-    return network_of(prepare(specialise(graph, profile.fixed), Target(**target))[0], {})
+    graph = specialise(graph, profile.fixed)
+    target = {"speedups": default_speedups(RTX_1_6, "fp16", graph)} | target
+    return network_of(prepare(graph, Target(**target))[0], {})

@@ -8,7 +8,8 @@ from typing import Any
 
 _log = logging.getLogger("trtdsl.tensorrt")
 _log.addHandler(logging.NullHandler())
-_listeners: dict[int, list[str]] = {}
+_listeners: dict[int, tuple[int | None, list[str]]] = {}
+"""Each with the thread that it listens to, or None for all."""
 _lock = threading.Lock()
 
 _HARMLESS = ("catchCudaError",)
@@ -27,18 +28,19 @@ def make_logger(trt: Any) -> Any:
         _log.log(level, "%s", message)
         if level == logging.ERROR:
             with _lock:
-                for messages in _listeners.values():
-                    messages.append(message.strip())
+                for thread, messages in _listeners.values():
+                    if thread in (None, threading.get_ident()):
+                        messages.append(message.strip())
 
     return type("Logger", (trt.ILogger,), {"log": log})()
 
 
 @contextmanager
-def errors_logged() -> Iterator[list[str]]:
-    """The errors that TensorRT logs, on any of its threads, during the `with` block."""
+def errors_logged(*, any_thread: bool = True) -> Iterator[list[str]]:
+    """The errors that TensorRT logs during the `with` block."""
     messages: list[str] = []
     with _lock:
-        _listeners[id(messages)] = messages
+        _listeners[id(messages)] = None if any_thread else threading.get_ident(), messages
     try:
         yield messages
     finally:

@@ -13,6 +13,8 @@ from trtdsl.backend.release import Release
 from trtdsl.errors import LayerError, TrtDslError, listing, nearest
 from trtdsl.files import PathLike, read_file
 
+libraries: list[str] = []
+"""The paths of those that have been loaded."""
 _kept: list[Any] = []
 """Libraries and creators, which the registry refers to but doesn't own."""
 
@@ -93,6 +95,7 @@ def load_library(release: Release, path: PathLike) -> None:
     except OSError as error:
         raise TrtDslError(f"{path} can't be loaded ({error}). Build it for {release}.") from None
     _kept.append(library)
+    libraries.append(file)
     if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
         with errors_logged() as errors:
             if not registry.load_library(file):

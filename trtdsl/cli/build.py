@@ -10,17 +10,29 @@ from trtdsl.cli import options as o
 from trtdsl.cli.sources import open_network, stem_of
 from trtdsl.compile.verify import can_verify
 from trtdsl.engine import load_engine
+from trtdsl.errors import TrtDslError
 from trtdsl.int8 import quantize
 from trtdsl.network import graph_of
+from trtdsl.program.bundle import has_bundle_suffix
 from trtdsl.vision.frames import with_frames
 
 
 def build(
     model: o.Model,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default NAME.engine, here.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="By default NAME.engine, here. NAME.trtdsl is a bundle."
+        ),
     ] = None,
     shape: o.Shape = None,
+    specialize: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SHAPE",
+            help="Add a plan for this shape to a bundle. Several inputs: 'a=1x3x8x8 b=1x4'.",
+        ),
+    ] = None,
     precision: o.PrecisionOption = "fp16",
     tf32: o.Tf32 = True,
     verify: o.Verify = True,
@@ -52,6 +64,9 @@ def build(
 ) -> None:
     output = o.check_output(output or Path(f"{stem_of(model)}.engine"), model, weights)
     shapes = o.parse_shapes(shape)
+    fixed = [o.parse_shapes(text.split()) for text in specialize or ()]
+    if fixed and not has_bundle_suffix(output):
+        raise TrtDslError(f"Only a bundle holds several plans. Give --output {output.stem}.trtdsl.")
     net = open_network(model, weights, entry, strict, options)
     start = time.perf_counter()
     settings = o.parse_options(frame_options)
@@ -73,9 +88,10 @@ def build(
             cache=cache,
             optimization_level=optimization_level,
         )
+    engine.specialize(*fixed)
     engine.save(output)
     seconds = time.perf_counter() - start
-    print(f"Wrote {output} ({len(engine.plan) / 1e6:.1f} MB) in {seconds:.1f} s: {engine}")
+    print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) in {seconds:.1f} s: {engine}")
     if engine.rewrites:
         print(f"Rewrites: {', '.join(engine.rewrites)}")
     if verify:

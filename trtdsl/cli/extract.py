@@ -7,6 +7,7 @@ import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.sources import stem_of
+from trtdsl.graph.saving import encode_graph, is_saved_network, load_graph
 from trtdsl.weights import load_weights
 
 
@@ -18,6 +19,8 @@ def extract(
     entry: o.Entry = None,
 ) -> None:
     output = o.check_output(output or Path(f"{stem_of(str(checkpoint))}.safetensors"), checkpoint)
-    weights = load_weights(checkpoint, entry=entry)
+    is_network = is_saved_network(checkpoint)
+    source = encode_graph(load_graph(checkpoint)[0])[1] if is_network else checkpoint
+    weights = load_weights(source, entry=entry)
     weights.save(output)
     print(f"Wrote {len(weights)} tensors to {output} ({output.stat().st_size / 1e6:.1f} MB).")

@@ -7,6 +7,7 @@ from trtdsl.engine import executor_of, load_engine
 from trtdsl.graph.spec import show
 from trtdsl.program.description import read_description
 from trtdsl.program.plan_file import written_by
+from trtdsl.program.shapes import show_shapes
 from trtdsl.runtime.cuda import has_gpu
 
 
@@ -22,6 +23,7 @@ def inspect(engine: Path, libraries: o.Libraries = None) -> None:
         "Plugins": ", ".join(f"{name} {version}" for name, version, _ in about.plugins)
         or (about.release and "none"),
         "Refittable": "yes" if about.structure else "",
+        "Specialized": "; ".join(show_shapes(each.shapes or ()) for each in loaded.programs[1:]),
         "Metadata": ", ".join(loaded.metadata),
     }
     for name, text in facts.items():

@@ -22,7 +22,8 @@ def _load_libraries(paths: list[Path] | None) -> None:
 Model = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="A checkpoint, a saved network, or your own FILE.py[:FUNCTION]."
+        metavar="MODEL",
+        help="A checkpoint, a saved network, a bundle, or FILE.py[:FUNCTION].",
     ),
 ]
 WeightsFile = Annotated[

@@ -14,12 +14,13 @@ from trtdsl.errors import TrtDslError, listing
 from trtdsl.files import read_file
 from trtdsl.network import Network
 from trtdsl.optional import torch
+from trtdsl.program.bundle import is_bundle
 from trtdsl.program.plan_file import is_plan
 from trtdsl.weights import load_weights
 
 
 def is_engine(model: str) -> bool:
-    return os.path.isfile(model) and is_plan(model)
+    return os.path.isfile(model) and (is_plan(model) or is_bundle(model))
 
 
 def file_of(model: str) -> str:

@@ -48,7 +48,7 @@ def engine_runner(name: str, make: Callable[[], Engine], inputs: Mapping[str, Ar
             results = engine(given)
             runner.load_seconds = time.perf_counter() - start
             runner.results = list(results.values()) if isinstance(results, dict) else [results]
-            executor = executor_of(engine)
+            executor = executor_of(engine, given)
             runner.device_bytes = runner.plan_bytes + executor.pool.lanes[0].scratch_size
             runner.timer = functools.partial(graph_replay, executor, given)
             runner.layer_times = functools.partial(layer_times, executor, given)

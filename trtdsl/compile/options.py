@@ -10,6 +10,7 @@ from typing import TypeAlias
 from trtdsl.backend.release import Release, find_release
 from trtdsl.compile.profiles import Profile
 from trtdsl.errors import NoGpuError, TrtDslError, check_choice
+from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import PRECISIONS, Precision
 from trtdsl.passes.speed import SPEEDUPS, default_speedups
 from trtdsl.passes.target import Target
@@ -48,10 +49,9 @@ class Options:
     def release(self) -> Release:
         return find_release(self.tensorrt)
 
-    @property
-    def target(self) -> Target:
+    def target_for(self, graph: Graph) -> Target:
         capabilities = self.release.capabilities
-        usual = tuple(default_speedups(capabilities, self.precision))
+        usual = tuple(default_speedups(capabilities, self.precision, graph))
         speedups = self.rewrites if isinstance(self.rewrites, tuple) else usual
         return Target(self.precision, self.tf32, speedups, capabilities)
 
@@ -76,4 +76,5 @@ class Options:
     def cache_key(self) -> tuple[object, ...]:
         """Those that decide the plan."""
         builder = str(self.release), str(self.builder_gpu), self.optimization_level
-        return *builder, self.target, list(self.profiles), self.refittable
+        passes = self.precision, self.tf32, self.rewrites, list(SPEEDUPS)
+        return *builder, *passes, list(self.profiles), self.refittable

@@ -12,8 +12,7 @@ from trtdsl.compile.tuning import tuned_speedups
 from trtdsl.compile.verify import can_verify, verify
 from trtdsl.errors import NoGpuError
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.saving import fingerprint
-from trtdsl.ops.escape_hatch import Raw
+from trtdsl.graph.saving import can_be_saved, fingerprint
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import ManyShapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
@@ -38,7 +37,7 @@ def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Execut
     """The program comes in its executor, so one that was verified is on the GPU already."""
     verifies = options.verify and can_verify(graph)
     entry = None
-    if options.cache and not any(isinstance(node.op, Raw) for node in graph.layers):
+    if options.cache and can_be_saved(graph):
         checked_on = str(find_gpu(options.device)) if verifies else None
         key = __version__, fingerprint(graph), options.cache_key, metadata, checked_on
         if plan := (entry := CacheEntry("engines", *key)).read():

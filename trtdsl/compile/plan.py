@@ -47,7 +47,7 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
     release.dtype("bfloat16" if options.precision == "bf16" else "float32")
     graph = specialise(graph, whole.fixed)
     description = describe(graph, options, metadata)
-    graph, fired = prepare(graph, options.target)
+    graph, fired = prepare(graph, options.target_for(graph))
 
     builder = new_builder(options)
     lowering = NetworkLowering(release, release.new_network(builder), options.precision, whole)

@@ -14,6 +14,7 @@ from trtdsl.compile.verify import can_verify, verify
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.program.program import Program
+from trtdsl.program.shapes import ranges_of
 from trtdsl.runtime.cuda import call, find_gpu
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.loaded import LoadedPlan
@@ -24,14 +25,6 @@ def resolve_like(graph: Graph, old: Executor, options: Options) -> tuple[Graph, 
     about = old.program.description
     if not about.structure or about.precision is None:
         raise TrtDslError("This engine isn't refittable. Build it with refittable=True.")
-    ports = old.inputs
-    shapes = [
-        {
-            name: dataclasses.replace(port.ranges[index], multiple=port.multiples)
-            for name, port in ports.items()
-        }
-        for index in range(len(next(iter(ports.values())).ranges))
-    ]
     options = dataclasses.replace(
         options,
         precision=about.precision,
@@ -41,7 +34,7 @@ def resolve_like(graph: Graph, old: Executor, options: Options) -> tuple[Graph, 
         tensorrt=kind_of(old.program.plan),
         device=old.device,
     )
-    return resolve(graph, shapes, options)
+    return resolve(graph, ranges_of(old.inputs), options)
 
 
 def refit(old: Program, graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:

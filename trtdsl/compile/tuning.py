@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from trtdsl.cache import CacheEntry
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan import build_program
+from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import showing
 from trtdsl.graph.graph import Graph
+from trtdsl.graph.replay import specialise
 from trtdsl.graph.saving import fingerprint
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.runtime.cuda import find_gpu
@@ -35,7 +37,7 @@ def tuned_speedups(graph: Graph, options: Options) -> list[str]:
         program = build_program(graph, dataclasses.replace(options, rewrites=sorted(names)), {})
         return Executor(program, options.device)
 
-    chosen = set(options.target.speedups)
+    chosen = set(options.target_for(specialise(graph, envelope(options.profiles).fixed)).speedups)
     best = build(chosen)
     for name in SPEEDUPS:
         rival = build(chosen ^ {name})

@@ -30,6 +30,8 @@ from trtdsl.runtime.executor import Executor
 
 _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 1e-1}
 _POISONS = (0xFF, 0x7B)
+_CHUNK = 2**15
+"""How many elements are compared at a time, so that they stay in the CPU's cache."""
 _ROUNDING_MARGIN = 8
 """How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
 
@@ -39,17 +41,36 @@ def can_verify(graph: Graph) -> bool:
 
 
 def verify(executor: Executor, graph: Graph, options: Options) -> None:
-    """Rounding may reorder a ranking, so what leads up to one is checked in another engine."""
-    ranked = _ranked(graph)
     with showing("Checking the engine against PyTorch"):
         for remark in _remarks(executor, graph, options)[:1]:
             warn(remark)
+    if trunk := trunk_of(graph):
+        with Executor(build_program(trunk, options, {}), options.device) as of_trunk:
+            _remarks(of_trunk, trunk, options)  # only its errors concern the user
+
+
+def trunk_of(graph: Graph) -> Graph | None:
+    """Rounding may reorder a ranking, so what leads up to one is checked in another engine."""
+    ranked = ranked_layers(graph)
     reads = [x for node in graph.layers if node in ranked for x in node.inputs]
     trunk = [x for x in dict.fromkeys(reads) if node_of(x) not in ranked and x.dtype in FLOATS]
-    if outputs := {f"{node_of(x).name}:{n}": x for n, x in enumerate(trunk) if node_of(x).inputs}:
-        part = Graph.of(graph.inputs, outputs)
-        with Executor(build_program(part, options, {}), options.device) as of_part:
-            _remarks(of_part, part, options)  # only its errors concern the user
+    outputs = {f"{node_of(x).name}:{n}": x for n, x in enumerate(trunk) if node_of(x).inputs}
+    return Graph.of(graph.inputs, outputs) if outputs else None
+
+
+def poisoned_runs(executor: Executor, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
+    """The results from buffers that were filled first. Raises if some of the filling is left."""
+    runs = [executor.run_to_host(inputs, poison) for poison in _POISONS]
+    for name in runs[0]:
+        if count := _unwritten([run[name] for run in runs]):
+            what = _on_noise(inputs, name)
+            raise TrtDslError(f"{what} has {count:,} elements that were never written. {_FAULT}")
+    return runs
+
+
+def _on_noise(inputs: Mapping[str, Array], output: str) -> str:
+    shapes = ", ".join(show(array.shape) for array in inputs.values())
+    return f"On random input of {shapes}, the engine's output {output!r}"
 
 
 def _remarks(executor: Executor, graph: Graph, options: Options) -> list[str]:
@@ -60,7 +81,7 @@ def _remarks(executor: Executor, graph: Graph, options: Options) -> list[str]:
     ]
 
 
-def _ranked(graph: Graph) -> set[Node]:
+def ranked_layers(graph: Graph) -> set[Node]:
     """The layers that sort, and all that follow from them."""
     found: set[Node] = set()
     for node in graph.layers:
@@ -91,14 +112,16 @@ def difference(result: Array, expected: Array) -> float:
         return math.inf
     if expected.dtype.kind in "biu":
         return float(np.mean(result != expected))
-    a, b = result.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(b)
-    if not np.isfinite(a[finite]).all() or not np.array_equal(
-        a[~finite], b[~finite], equal_nan=True
-    ):
-        return math.inf
-    error, size = (float(np.linalg.norm(part)) for part in (a[finite] - b[finite], b[finite]))
-    return error / max(size, 1e-30)
+    errors = sizes = 0.0
+    flat = result.reshape(-1), expected.reshape(-1)
+    for start in range(0, expected.size, _CHUNK):
+        a, b = (array[start : start + _CHUNK].astype(np.float64) for array in flat)
+        if not (finite := np.isfinite(b)).all():
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return math.inf
+            a, b = a[finite], b[finite]
+        errors, sizes = errors + np.square(a - b).sum(), sizes + np.square(b).sum()
+    return math.sqrt(errors / max(sizes, 1e-60)) if math.isfinite(errors) else math.inf
 
 
 def evaluate_rounded(
@@ -142,15 +165,12 @@ def _sizes_to_try(graph: Graph, profile: Profile) -> Iterator[dict[str, int]]:
 
 def _verify_at(executor: Executor, graph: Graph, options: Options) -> Iterator[str]:
     inputs = sample_inputs(graph)
-    runs = [executor.run_to_host(inputs, poison) for poison in _POISONS]
+    runs = poisoned_runs(executor, inputs)
     expected = {name: to_numpy(x) for name, x in evaluate(graph, inputs).items()}
-    shapes = ", ".join(show(array.shape) for array in inputs.values())
     tolerance = usual_tolerance(graph, options)
-    simulated, ranked = None, _ranked(graph)
+    simulated, ranked = None, ranked_layers(graph)
     for name, wanted in expected.items():
-        what = f"On random input of {shapes}, the engine's output {name!r}"
-        if count := _unwritten([run[name] for run in runs]):
-            raise TrtDslError(f"{what} has {count:,} elements that were never written. {_FAULT}")
+        what = _on_noise(inputs, name)
         if node_of(graph.outputs[name]) in ranked:
             continue
         if (error := max(difference(run[name], wanted) for run in runs)) <= tolerance:
@@ -174,7 +194,8 @@ def _verify_at(executor: Executor, graph: Graph, options: Options) -> Iterator[s
 def _unwritten(results: list[Array]) -> int:
     """The number of elements that hold the poison after both runs."""
     kept = [
-        (result.reshape(-1, 1).view(np.uint8) == poison).all(1)
+        result.reshape(-1).view(f"u{result.itemsize}")
+        == int.from_bytes(bytes([poison]) * result.itemsize, "little")
         for result, poison in zip(results, _POISONS, strict=True)
     ]
     return int(np.logical_and(*kept).sum())

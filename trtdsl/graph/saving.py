@@ -5,7 +5,8 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,10 @@ _MAX_SIZE_TEXT = 100_000
 def save_graph(graph: Graph, metadata: Mapping[str, Any], path: PathLike) -> None:
     header, tensors = encode_graph(graph)
     write_container(path, "network", header | {"metadata": metadata}, tensors)
+
+
+def can_be_saved(graph: Graph) -> bool:
+    return not any(callable(value) for node in graph.layers for value in node.op.arguments.values())
 
 
 def fingerprint(graph: Graph, weights: bool = True) -> str:
@@ -90,10 +95,11 @@ def encode_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def is_saved_network(path: PathLike) -> bool:
+    """A bundle counts as one: it is a saved network with more in it."""
     return (
         os.path.isfile(path)
         and sniff(Path(path)) == "safetensors"
-        and (read_container(path, tensors=False).header.get("format") == "network")
+        and read_container(path, tensors=False).header.get("format") in ("network", "bundle")
     )
 
 
@@ -105,8 +111,15 @@ def load_graph(path: PathLike) -> tuple[Graph, dict[str, Any]]:
             "trtdsl.models.unet, or to trtdsl.load_weights."
         )
     contents = read_container(path)
-    try:
+    with decoding(path):
         return decode_graph(contents.header, contents.tensors), dict(contents.header["metadata"])
+
+
+@contextmanager
+def decoding(path: PathLike) -> Iterator[None]:
+    """Blames the file for what goes wrong in making sense of its header."""
+    try:
+        yield
     except (
         LookupError,
         TypeError,

@@ -6,17 +6,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trtdsl.backend.capabilities import capabilities_of
+from trtdsl.backend.release import kind_of
 from trtdsl.program.description import Description, read_description
+from trtdsl.program.shapes import InputShapes
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     plan: bytes = field(repr=False)
     description: Description
+    gpu: str = ""
+    """The GPU that it was checked on, or that `kernels` are for. Empty if there was none."""
+    kernels: bytes = field(default=b"", repr=False)
+    """What TensorRT-RTX compiled for it, where that came in a bundle."""
 
     @staticmethod
-    def of(plan: bytes) -> Program:
-        return Program(plan, read_description(plan))
+    def of(plan: bytes, gpu: str = "", kernels: bytes = b"") -> Program:
+        return Program(plan, read_description(plan), gpu, kernels)
+
+    @property
+    def shapes(self) -> InputShapes:
+        """Of its inputs, if it is known to take no others. Otherwise empty."""
+        shapes = tuple(port.shape for port in self.description.inputs.values())
+        return () if any(-1 in shape for shape in shapes) else shapes
+
+    @property
+    def is_jit(self) -> bool:
+        return capabilities_of(kind_of(self.plan)).jit
 
     def with_metadata(self, metadata: Mapping[str, Any]) -> Program:
         return replace(self, description=replace(self.description, metadata=metadata))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from trtdsl.errors import TrtDslError
+from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.spec import show
 
 
@@ -102,6 +102,19 @@ def check_shape(name: str, shape: tuple[int, ...], port: Port) -> None:
             )
 
 
+def shapes_of_a_call(ports: Mapping[str, Port], given: Shapes) -> InputShapes:
+    """From one shape or a dict by name, in which the inputs that never vary may be left out."""
+    varying = [name for name, port in ports.items() if -1 in port.shape] or list(ports)[:1]
+    named: Mapping[str, Any] = given if isinstance(given, Mapping) else {varying[0]: given}
+    if not set(varying) <= named.keys() <= ports.keys():
+        raise TrtDslError(f"Give a dict with a shape for each of {listing(varying, 20)}.")
+    shapes = {name: as_shape(named.get(name, port.shape)) for name, port in ports.items()}
+    for name, port in ports.items():
+        check_shape(name, shapes[name], port)
+    choose_range(ports, shapes)
+    return tuple(shapes.values())
+
+
 def choose_range(ports: Mapping[str, Port], shapes: Mapping[str, tuple[int, ...]]) -> int:
     """Of the ranges that hold every input, the one that is tuned for the nearest size."""
     distances = {
@@ -117,3 +130,15 @@ def choose_range(ports: Mapping[str, Port], shapes: Mapping[str, tuple[int, ...]
         shown = ", ".join(f"{name} {show(shape)}" for name, shape in shapes.items())
         raise TrtDslError(f"No one range of the engine holds all of {shown}. Build one that does.")
     return min(distances, key=distances.__getitem__)
+
+
+def ranges_of(ports: Mapping[str, Port]) -> list[dict[str, Range]]:
+    """The `shape` argument that builds an engine with these inputs."""
+    return [
+        {name: replace(port.ranges[index], multiple=port.multiples) for name, port in ports.items()}
+        for index in range(len(next(iter(ports.values())).ranges))
+    ]
+
+
+def show_shapes(shapes: InputShapes) -> str:
+    return ", ".join(map(show, shapes))

@@ -17,6 +17,10 @@ class CudaError(TrtDslError):
     pass
 
 
+class OutOfMemoryError(CudaError):
+    pass
+
+
 @functools.cache
 def driver() -> Any:
     return importlib.import_module("cuda.bindings.driver")
@@ -27,7 +31,7 @@ def call(function: str, *arguments: Any) -> Any:
     status, *results = getattr(driver(), function)(*arguments)
     if status:
         if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
-            raise CudaError(
+            raise OutOfMemoryError(
                 "The GPU is out of memory. Use a smaller batch or image, close other engines, or "
                 "call torch.cuda.empty_cache()."
             )
@@ -95,6 +99,11 @@ def has_gpu() -> bool:
     except NoGpuError:
         return False
     return True
+
+
+def gpu_name(index: int) -> str:
+    """Empty on a machine with no GPU."""
+    return str(find_gpu(index)) if has_gpu() else ""
 
 
 def driver_version() -> str:

@@ -15,10 +15,12 @@ from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import check_dtype
 from trtdsl.graph.spec import DType
 from trtdsl.optional import is_torch_tensor, torch
-from trtdsl.runtime.cuda import LEGACY_STREAM, Gpu, call
-from trtdsl.runtime.dlpack import CUDA_DEVICES, read_capsule
+from trtdsl.runtime.cuda import LEGACY_STREAM, Gpu, OutOfMemoryError, call
 from trtdsl.runtime.memory import DeviceArray
 from trtdsl.runtime.streams import context_of
+
+_CUDA_DEVICES = (2, 13)
+"""DLPack's codes for device and managed memory."""
 
 Allocate: TypeAlias = Callable[[Gpu, tuple[int, ...], str], tuple[Any, int]]
 """Makes an empty result on the GPU. Returns it and its address."""
@@ -51,7 +53,9 @@ def device_library(value: Any) -> Library | None:
         return None
     if type(value).__module__.startswith("pycuda."):
         return _PYCUDA
-    is_dlpack = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in CUDA_DEVICES
+    is_dlpack = (
+        hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_DEVICES
+    )
     return _OTHER if is_dlpack or hasattr(value, "__cuda_array_interface__") else None
 
 
@@ -76,8 +80,9 @@ def take_device(
         stream = (interface.get("stream") or LEGACY_STREAM) if stream is None else stream
     else:
         stream = stream or LEGACY_STREAM
-        value = value.__dlpack__(stream=stream)
-        address, shape, given, strides = read_capsule(value)
+        value = _view_of(name, value, stream)
+        address, shape, given = value.ptr, tuple(value.shape), value.dtype
+        strides = value.strides and [step * given.itemsize for step in value.strides]
     check_dtype(name, given, cast(DType, dtype))
     packed = [math.prod(shape[axis + 1 :]) * given.itemsize for axis in range(len(shape))]
     strides = packed if strides is None else strides
@@ -86,6 +91,17 @@ def take_device(
     return (
         data if is_packed and given == numpy_type(dtype) else _download(data, given, strides, gpu)
     )
+
+
+def _view_of(name: str, value: Any, stream: int) -> Any:
+    from cuda.core.utils import StridedMemoryView  # which takes a third of a second
+
+    try:
+        view = StridedMemoryView.from_dlpack(value, stream)
+        numpy_type(view.dtype.name)
+    except (TypeError, BufferError, NotImplementedError) as error:
+        raise TrtDslError(f"The input {name!r} can't be read ({error}). Convert it.") from None
+    return view
 
 
 def _take_torch(name: str, x: Any, dtype: str, gpu: Gpu, stream: int | None) -> OnDevice:
@@ -114,7 +130,7 @@ def _torch_result(gpu: Gpu, shape: tuple[int, ...], dtype: str) -> tuple[Any, in
     try:
         result = torch.empty(shape, dtype=getattr(torch, dtype), device=gpu.index)
     except torch.cuda.OutOfMemoryError:
-        raise TrtDslError(
+        raise OutOfMemoryError(
             "The GPU has no memory left for the result. Use a smaller batch."
         ) from None
     return result, result.data_ptr()

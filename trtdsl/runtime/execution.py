@@ -24,7 +24,7 @@ class Execution:
     """Its methods need the GPU's context to be current."""
 
     def __init__(self, plan: LoadedPlan, stream: int) -> None:
-        self._plan, self._stream = plan, stream
+        self.plan, self._stream = plan, stream
         self._context: Any = None
         self._specialises: bool | None = None
         self.shapes: InputShapes | None = None
@@ -36,17 +36,17 @@ class Execution:
 
     def set_shapes(self, shapes: InputShapes) -> None:
         self.shapes = self._scratch = None
-        self._drop_graphs()
-        given = dict(zip(self._plan.inputs, shapes, strict=True))
+        self.drop_graphs()
+        given = dict(zip(self.plan.inputs, shapes, strict=True))
         context = self._context_for(given)
-        profile = choose_range(self._plan.inputs, given)
-        with self._plan.lock, errors_logged() as errors:
+        profile = choose_range(self.plan.inputs, given)
+        with self.plan.lock, errors_logged(any_thread=False) as errors:
             if profile != context.active_optimization_profile:
                 context.set_optimization_profile_async(profile, self._stream)
             accepted = [context.set_input_shape(name, shape) for name, shape in given.items()]
             try:
-                outputs = {k: tuple(context.get_tensor_shape(k)) for k in self._plan.outputs}
-                self._scratch_needed = self._plan.release.scratch_size(self._plan.engine, context)
+                outputs = {k: tuple(context.get_tensor_shape(k)) for k in self.plan.outputs}
+                self._scratch_needed = self.plan.release.scratch_size(self.plan.engine, context)
             except (ValueError, RuntimeError):
                 accepted.append(False)
         if not all(accepted) or errors:
@@ -62,10 +62,10 @@ class Execution:
     def work_in(self, scratch: Buffer) -> None:
         """The stream's other executions share this memory, and may have made it grow and move."""
         if self._scratch != (scratch.address, scratch.size):
-            self._drop_graphs()
+            self.drop_graphs()
             scratch.reserve(max(self._scratch_needed, 1))
             self._scratch = scratch.address, scratch.size
-            self._plan.release.set_scratch(self._context, *self._scratch)
+            self.plan.release.set_scratch(self._context, *self._scratch)
 
     def launch(self, addresses: tuple[int, ...]) -> bool:
         """Run on the inputs' and outputs' addresses, and return whether that was by a graph.
@@ -73,10 +73,10 @@ class Execution:
         A graph is made when the addresses come up for the second time.
         """
         is_repeated, graph = addresses in self._graphs, self._graphs.pop(addresses, None)
-        if graph is None and is_repeated and self._plan.can_capture:
+        if graph is None and is_repeated and self.plan.can_capture:
             graph = self._capture(addresses)
         if graph is None:
-            self._run_directly(addresses)
+            self.run_directly(addresses)
         self._remember(addresses, graph)
         if graph is not None:
             call("cuGraphLaunch", graph, self._stream)
@@ -85,44 +85,44 @@ class Execution:
     def profile(self, addresses: tuple[int, ...], profiler: Any) -> None:
         """Run once outside a graph, with TensorRT timing each layer."""
         self._context.profiler = profiler
-        self._run_directly(addresses)
+        self.run_directly(addresses)
 
     def close(self) -> None:
-        self._drop_graphs()
-        with self._plan.lock:
+        """Call `drop_graphs` first, while nothing else uses the stream."""
+        with self.plan.lock:
             del self._context
 
     def _context_for(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
         self._shape_changes += 1
-        leaks = Fault.SHAPE_CHANGE_LEAK in self._plan.release.capabilities.faults
+        leaks = Fault.SHAPE_CHANGE_LEAK in self.plan.release.capabilities.faults
         is_due = leaks and self._shape_changes % _MAX_SHAPE_CHANGES == 0
-        specialise = self._plan.may_specialise(shapes)
+        specialise = self.plan.may_specialise(shapes)
         if is_due or specialise != self._specialises:
-            with self._plan.lock:
-                self._context, self._specialises = self._plan.new_context(specialise), specialise
+            with self.plan.lock:
+                self._context, self._specialises = self.plan.new_context(specialise), specialise
         return self._context
 
     def _capture(self, addresses: tuple[int, ...]) -> Any:
         if (graph := capture(self._stream, lambda: self._enqueue(addresses))) is None:
-            self._plan.can_capture = False
+            self.plan.can_capture = False
             warn(
                 "This engine can't be captured in a CUDA graph, so each call launches every kernel."
             )
         return graph
 
     def _enqueue(self, addresses: tuple[int, ...]) -> bool:
-        ports = self._plan.inputs | self._plan.outputs
-        with self._plan.lock:
+        ports = self.plan.inputs | self.plan.outputs
+        with self.plan.lock:
             for name, address in zip(ports, addresses, strict=True):
                 self._context.set_tensor_address(name, address)
             return bool(self._context.execute_async_v3(self._stream))
 
-    def _run_directly(self, addresses: tuple[int, ...]) -> None:
-        with self._plan.lock, errors_logged() as errors:
+    def run_directly(self, addresses: tuple[int, ...]) -> None:
+        with self.plan.lock, errors_logged() as errors:
             if not self._enqueue(addresses):
-                raise TrtDslError(f"{self._plan.release} failed to run the engine.{quote(errors)}")
-        if self._plan.kernels:
-            self._plan.kernels.have_run(self.shapes)
+                raise TrtDslError(f"{self.plan.release} failed to run the engine.{quote(errors)}")
+        if self.plan.kernels:
+            self.plan.kernels.have_run(self.shapes)
 
     def _remember(self, addresses: tuple[int, ...], graph: Any) -> None:
         self._graphs[addresses] = graph
@@ -131,7 +131,7 @@ class Execution:
             if oldest is not None:
                 driver().cuGraphExecDestroy(oldest)
 
-    def _drop_graphs(self) -> None:
+    def drop_graphs(self) -> None:
         """A graph holds what the context had worked out for the shapes and memory of its time."""
         driver().cuStreamSynchronize(self._stream)
         for graph in self._graphs.values():

@@ -8,22 +8,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtdsl.arrays import Array
-from trtdsl.errors import TrtDslError
 from trtdsl.program.program import Program
-from trtdsl.program.shapes import Port
-from trtdsl.runtime.cuda import find_gpu
+from trtdsl.program.shapes import InputShapes, Port
+from trtdsl.runtime.exchange import Library
 from trtdsl.runtime.loaded import LoadedPlan
-from trtdsl.runtime.pool import Pool
+from trtdsl.runtime.pool import ClosedError, Pool
+from trtdsl.runtime.streams import relaxed_capture
 
 
 class Executor:
-    """It takes the GPU at its first call."""
+    """It takes the GPU at its first call. With another's `pool`, the two share their memory."""
 
-    def __init__(self, program: Program, device: int = 0) -> None:
-        self.program, self.device = program, device
+    def __init__(self, program: Program, device: int = 0, pool: Pool | None = None) -> None:
+        self.program, self.device, self.pool = program, device, pool or Pool(device)
+        self._close_pool = None if pool else weakref.finalize(self, self.pool.close)
         self._lock = threading.Lock()
-        self._pool: Pool | None = None
-        self._release_pool: Any = lambda: None
+        self._plan: LoadedPlan | None = None
         self._closed = False
 
     @property
@@ -35,26 +35,42 @@ class Executor:
         return self.program.description.outputs or self.plan.outputs
 
     @property
-    def plan(self) -> LoadedPlan:
-        return self.pool.plan
+    def is_loaded(self) -> bool:
+        return self._plan is not None
 
     @property
-    def pool(self) -> Pool:
+    def is_captured(self) -> bool:
+        return (plan := self._plan) is not None and plan.is_captured
+
+    @property
+    def plan(self) -> LoadedPlan:
         with self._lock:
             if self._closed:
-                raise TrtDslError("The engine has been closed. Load it again.")
-            if self._pool is None:
-                self._pool = Pool(LoadedPlan(self.program, find_gpu(self.device)))
-                self._release_pool = weakref.finalize(self, self._pool.close)
-            return self._pool
+                raise ClosedError
+            if self._plan is None:
+                self._plan = self.pool.load(self.program)
+            return self._plan
+
+    def warm_up(self, shapes: InputShapes) -> None:
+        """Load a program of fixed shapes, so that no call has to wait for that."""
+        with relaxed_capture(self.pool.gpu):
+            self.plan.warm_up(shapes, max(len(self.pool.lanes), 1))
 
     def run_to_host(self, inputs: Mapping[str, Any], poison: int | None = None) -> dict[str, Array]:
-        return self.pool.run_to_host(inputs, poison)
+        return self.pool.run_to_host(self.plan, inputs, poison)
+
+    def run_on_device(
+        self, inputs: Mapping[str, Any], library: Library, stream: int
+    ) -> dict[str, Any]:
+        return self.pool.run_on_device(self.plan, inputs, library, stream)
 
     def close(self) -> None:
         with self._lock:
-            self._closed, self._pool = True, None
-        self._release_pool()
+            self._closed, plan, self._plan = True, self._plan, None
+        if self._close_pool:
+            self._close_pool()
+        elif plan:
+            self.pool.unload(plan)
 
     def __enter__(self) -> Executor:
         return self

@@ -19,11 +19,14 @@ class KernelCache:
         self._cache: Any = None
         self._known_shapes: set[Hashable] = set()
 
-    def attach_to(self, runtime_config: Any) -> None:
+    def saved(self) -> bytes:
+        return self._entry.read() or b""
+
+    def attach_to(self, runtime_config: Any, bundled: bytes) -> None:
         with self.lock:
             if self._cache is None:
                 self._cache = runtime_config.create_runtime_cache()
-                if saved := self._entry.read():
+                if saved := self.saved() or bundled:
                     self._cache.deserialize(saved)
             runtime_config.set_runtime_cache(self._cache)
 

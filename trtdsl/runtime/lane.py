@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from trtdsl.arrays import Array, numpy_type
 from trtdsl.program.shapes import InputShapes
-from trtdsl.runtime.cuda import call, driver
+from trtdsl.runtime.cuda import Gpu, call, driver
 from trtdsl.runtime.exchange import OnDevice
 from trtdsl.runtime.execution import Execution
 from trtdsl.runtime.loaded import LoadedPlan
@@ -26,16 +28,18 @@ _RETURNS, _HISTORY = 8, 256
 
 
 class Lane:
-    """Its methods need the GPU's context to be current."""
+    """The plans that run in it share its memory. Its methods need the GPU's context."""
 
-    def __init__(self, plan: LoadedPlan) -> None:
-        self._plan, gpu = plan, plan.gpu
+    def __init__(self, gpu: Gpu) -> None:
         self.stream = new_stream()
+        self.lock = threading.Lock()
         self.graph_launches = 0
+        self.is_captured = False
+        """Whether its work goes into a CUDA graph of the user's."""
         self._executions: list[Execution] = []
         """The one in use comes last, and the one unused for longest first."""
         self._changes: deque[InputShapes] = deque(maxlen=_HISTORY)
-        self._shapes: InputShapes | None = None
+        self._set_for: tuple[LoadedPlan, InputShapes] | None = None
         self._scratch = Buffer(gpu)
         self._device: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
         self._pinned: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
@@ -48,29 +52,45 @@ class Lane:
     def output_shapes(self) -> dict[str, tuple[int, ...]]:
         return self._executions[-1].output_shapes
 
-    def has_shapes(self, shapes: InputShapes) -> bool:
-        return shapes == self._shapes
+    @property
+    def _plan(self) -> LoadedPlan:
+        return self._executions[-1].plan
 
-    def set_shapes(self, shapes: InputShapes) -> None:
-        self._shapes = None
-        execution = self._execution_for(shapes)
+    def is_set_for(self, plan: LoadedPlan, shapes: InputShapes) -> bool:
+        return (plan, shapes) == self._set_for
+
+    def set_for(self, plan: LoadedPlan, shapes: InputShapes) -> None:
+        self._set_for = None
+        execution = self._execution_for(plan, shapes)
         self._executions.sort(key=lambda other: other is execution)
         if execution.shapes != shapes:
             self._changes.append(shapes)
             execution.set_shapes(shapes)
         execution.work_in(self._scratch)
-        self._shapes = shapes
+        self._set_for = plan, shapes
 
-    def _execution_for(self, shapes: InputShapes) -> Execution:
+    def _execution_for(self, plan: LoadedPlan, shapes: InputShapes) -> Execution:
         """A change of shape costs an execution its graphs, but a new one costs far more, once."""
-        for execution in self._executions:
+        own = [execution for execution in self._executions if execution.plan is plan]
+        for execution in own:
             if execution.shapes == shapes:
                 return execution
-        has_room = len(self._executions) < _MAX_EXECUTIONS and self._plan.shares_ranges
-        if self._executions and not (has_room and self._changes.count(shapes) >= _RETURNS):
-            return self._executions[0]
-        self._executions.append(Execution(self._plan, self.stream))
+        has_room = len(own) < _MAX_EXECUTIONS and plan.shares_ranges
+        if own and not (has_room and self._changes.count(shapes) >= _RETURNS):
+            return own[0]
+        self._executions.append(Execution(plan, self.stream))
         return self._executions[-1]
+
+    def forget(self, plan: LoadedPlan | None) -> None:
+        """Close the executions of a plan, or with None of all, between two calls."""
+        with self.lock:
+            gone = [each for each in self._executions if plan in (None, each.plan)]
+            self._executions = [each for each in self._executions if each not in gone]
+            self._set_for = None
+            for execution in gone:
+                execution.drop_graphs()
+        for execution in gone:
+            execution.close()
 
     def upload(self, name: str, data: Array | OnDevice) -> int:
         """The address at which the engine can read an input."""
@@ -89,6 +109,11 @@ class Lane:
             np.copyto(self._pinned[name].view(data.shape, dtype), data, casting="unsafe")
             call("cuMemcpyHtoDAsync", address, self._pinned[name].address, size, self.stream)
         return address
+
+    def with_data(self, plan: LoadedPlan, inputs: Mapping[str, Array]) -> tuple[int, ...]:
+        """Set it for these inputs and upload them. Returns the addresses to launch it on."""
+        self.set_for(plan, tuple(inputs[name].shape for name in plan.inputs))
+        return *(self.upload(name, inputs[name]) for name in plan.inputs), *self.own_outputs(None)
 
     def own_outputs(self, poison: int | None) -> list[int]:
         """Addresses for results that go to the host. `poison` fills them and the scratch first."""
@@ -114,18 +139,21 @@ class Lane:
         return results
 
     def launch(self, addresses: tuple[int, ...]) -> None:
-        self.graph_launches += self._executions[-1].launch(addresses)
+        if self.is_captured:
+            self._executions[-1].run_directly(addresses)
+        else:
+            self.graph_launches += self._executions[-1].launch(addresses)
 
     def report_layers(self, addresses: tuple[int, ...], profiler: Any) -> None:
         self._executions[-1].profile(addresses, profiler)
         self.synchronise()
 
     def synchronise(self) -> None:
-        call("cuStreamSynchronize", self.stream)
+        if not self.is_captured:
+            call("cuStreamSynchronize", self.stream)
 
     def close(self) -> None:
-        while self._executions:
-            self._executions.pop().close()
+        self.forget(None)
         for buffer in (self._scratch, *self._device.values(), *self._pinned.values()):
             buffer.free()
         driver().cuStreamDestroy(self.stream)

@@ -12,8 +12,8 @@ from trtdsl.backend.release import release_for
 from trtdsl.errors import TrtDslError
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.program import Program
-from trtdsl.program.shapes import Port, Range
-from trtdsl.runtime.cuda import Gpu
+from trtdsl.program.shapes import InputShapes, Port, Range
+from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
 from trtdsl.runtime.kernel_cache import kernel_cache_of
 
 _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
@@ -29,6 +29,11 @@ class LoadedPlan:
         self.can_capture = not description.has_loop
         self.shares_ranges = release.capabilities.scratch_by_shape or bool(description.release)
         """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
+        self.is_unloaded = False
+        self.is_captured = False
+        """Whether a CUDA graph of the user's runs it, so that it has to stay on the GPU."""
+        self._bundled_kernels = program.kernels if program.gpu == str(gpu) else b""
+        self._spare_contexts: list[Any] = []
         self._configs: dict[bool, Any] = {}
         """By whether they let TensorRT-RTX compile kernels for each shape."""
         with gpu.context, errors_logged() as errors:
@@ -42,7 +47,7 @@ class LoadedPlan:
             self._runtime = release.trt.Runtime(release.logger)
             self.engine = self._runtime.deserialize_cuda_engine(plan)
             if self.engine is None:
-                raise TrtDslError(self._why_not(plan, errors) + quote(errors))
+                raise _error(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
 
     def may_specialise(self, shapes: Mapping[str, Sequence[int]]) -> bool:
@@ -59,16 +64,25 @@ class LoadedPlan:
 
     def new_context(self, specialise: bool) -> Any:
         with self.lock, errors_logged() as errors:
+            if self._spare_contexts:
+                return self._spare_contexts.pop()
             if self.kernels and specialise not in self._configs:
                 self._configs[specialise] = self.release.new_runtime_config(self.engine, specialise)
-                self.kernels.attach_to(self._configs[specialise])
+                self.kernels.attach_to(self._configs[specialise], self._bundled_kernels)
             context = self.release.new_context(self.engine, self._configs.get(specialise))
         if context is None:
-            raise TrtDslError(
+            raise _error(
                 f"{self.release} can't prepare the engine for {self.gpu}. If the GPU is short of "
-                f"memory, free some.{quote(errors)}"
+                "memory, free some.",
+                errors,
             )
         return context
+
+    def warm_up(self, shapes: InputShapes, contexts: int) -> None:
+        """For a plan of fixed shapes, do now what would hold up its first calls."""
+        self._spare_contexts = [self.new_context(True) for _ in range(contexts)]
+        if self.kernels:
+            self.kernels.have_run(shapes)
 
     def layer_names(self) -> list[str]:
         with self.gpu.context:
@@ -79,7 +93,7 @@ class LoadedPlan:
 
     def close(self) -> None:
         with self.gpu.context:
-            del self._configs, self.engine, self._runtime
+            del self._spare_contexts, self._configs, self.engine, self._runtime
 
     def _ports(self) -> tuple[dict[str, Port], dict[str, Port]]:
         inputs, outputs = {}, {}
@@ -101,7 +115,7 @@ class LoadedPlan:
         problem, about = f"{self.release} can't load this engine on {self.gpu}.", self.description
         if found := re.search(r"(?:not|Cannot) find plugin:? (\w+)", " ".join(errors)):
             return _needs_plugin(found[1])
-        if "out of memory" in " ".join(errors).lower() or "OutOfMemory" in " ".join(errors):
+        if _is_out_of_memory(errors):
             return f"{problem} The GPU is out of memory. Close other engines or programs."
         if (maker := about.release or written_by(plan)) and not maker.startswith(str(self.release)):
             return f"{problem} It was built by {maker}. Build it again here."
@@ -113,6 +127,14 @@ class LoadedPlan:
                 "TensorRT (pip install tensorrt), or pip install tensorrt-rtx==1.6.1.120."
             )
         return f"{problem} It is damaged, or for another GPU. Build it again here."
+
+
+def _is_out_of_memory(errors: list[str]) -> bool:
+    return bool(re.search("out.?of.?memory", " ".join(errors), re.IGNORECASE))
+
+
+def _error(message: str, errors: list[str]) -> TrtDslError:
+    return (OutOfMemoryError if _is_out_of_memory(errors) else TrtDslError)(message + quote(errors))
 
 
 def _needs_plugin(name: str) -> str:

@@ -1,47 +1,93 @@
-"""The lanes of one loaded plan, and the course of one call through a lane."""
+"""An engine's plans and lanes on one GPU, and the course of one call through a lane."""
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from trtdsl.arrays import Array
+import numpy as np
+
+from trtdsl.arrays import Array, numpy_type
 from trtdsl.errors import TrtDslError
+from trtdsl.program.program import Program
+from trtdsl.runtime.cuda import Gpu, call, find_gpu
 from trtdsl.runtime.exchange import Library, OnDevice
 from trtdsl.runtime.lane import Lane
 from trtdsl.runtime.loaded import LoadedPlan
-from trtdsl.runtime.streams import context_of, order
+from trtdsl.runtime.streams import capture_under_way, context_of, order, relaxed_capture
+
+
+class ClosedError(TrtDslError):
+    def __init__(self, message: str = "The engine has been closed. Load it again.") -> None:
+        super().__init__(message)
 
 
 class Pool:
-    """Each call that overlaps another gets a lane of its own."""
+    """Each call that overlaps another gets a lane of its own, whichever plan it runs."""
 
-    def __init__(self, plan: LoadedPlan) -> None:
-        self.plan = plan
+    def __init__(self, device: int) -> None:
         self.lanes: list[Lane] = []
+        self._device = device
+        self._plans: list[LoadedPlan] = []
         self._idle: list[Lane] = []
+        self._captured: dict[Hashable, Lane] = {}
         self._changed = threading.Condition()
-        self._calls = 0
+        self._users = 0
         self._closed = False
 
-    def run_to_host(self, inputs: Mapping[str, Any], poison: int | None = None) -> dict[str, Array]:
-        with self._lane(inputs) as lane, self.plan.gpu.context:
+    @functools.cached_property
+    def gpu(self) -> Gpu:
+        return find_gpu(self._device)
+
+    def load(self, program: Program) -> LoadedPlan:
+        with self._kept_open(), relaxed_capture(self.gpu):
+            self._plans.append(plan := LoadedPlan(program, self.gpu))
+        return plan
+
+    def unload(self, plan: LoadedPlan) -> None:
+        """Calls under way finish on it, and later ones get a ClosedError."""
+        with self._changed:
+            if self._closed or plan.is_captured or plan.is_unloaded:
+                return
+            plan.is_unloaded = True
+            self._users += 1
+        try:
+            with relaxed_capture(self.gpu):
+                for lane in list(self.lanes):
+                    lane.forget(plan)
+                self._plans.remove(plan)
+                plan.close()
+        finally:
+            self._leave()
+
+    def run_to_host(
+        self, plan: LoadedPlan, inputs: Mapping[str, Any], poison: int | None = None
+    ) -> dict[str, Array]:
+        with self._lane(plan, inputs) as lane, self.gpu.context:
             addresses = [lane.upload(name, data) for name, data in inputs.items()]
             lane.launch((*addresses, *lane.own_outputs(poison)))
             return lane.download()
 
     def run_on_device(
-        self, inputs: Mapping[str, Array | OnDevice], library: Library, stream: int
+        self,
+        plan: LoadedPlan,
+        inputs: Mapping[str, Array | OnDevice],
+        library: Library,
+        stream: int,
     ) -> dict[str, Any]:
         """Run after the work on the inputs' streams, and before what is put on them next."""
-        gpu = self.plan.gpu
+        gpu = self.gpu
         streams = {stream, *(data.stream for data in inputs.values() if isinstance(data, OnDevice))}
         callers = [(handle, context_of(handle, gpu)) for handle in streams]
-        with self._lane(inputs) as lane:
+        capture = capture_under_way(stream, dict(callers)[stream])
+        with (
+            self._lane(plan, inputs) if capture is None else self._lane_of(capture, plan, inputs)
+        ) as lane:
             results = {
-                name: library.allocate(gpu, shape, self.plan.outputs[name].dtype)
+                name: library.allocate(gpu, shape, plan.outputs[name].dtype)
                 for name, shape in lane.output_shapes.items()
             }
             for caller in callers:
@@ -59,32 +105,84 @@ class Pool:
         """Wait for the calls under way, then free everything."""
         with self._changed:
             self._closed = True
-            self._changed.wait_for(lambda: not self._calls)
-        with self.plan.gpu.context:
-            while self.lanes:
-                self.lanes.pop().close()
-        self._idle.clear()
-        self.plan.close()
+            self._changed.wait_for(lambda: not self._users)
+        if self._plans or self.lanes:
+            with relaxed_capture(self.gpu):
+                if self._captured:
+                    call("cuCtxSynchronize")  # the user's graphs run on streams unknown to us
+                for lane in (*self.lanes, *self._captured.values()):
+                    lane.close()
+                for plan in self._plans:
+                    plan.close()
+        for items in (self.lanes, self._idle, self._captured, self._plans):
+            items.clear()
 
     @contextmanager
-    def _lane(self, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
+    def _lane(self, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
         shapes = tuple(data.shape for data in inputs.values())
         with self._changed:
-            if self._closed:
-                raise TrtDslError("The engine has been closed. Load it again.")
-            self._calls += 1
-            ready = [lane for lane in self._idle if lane.has_shapes(shapes)] or self._idle
+            self._enter()
+            ready = [lane for lane in self._idle if lane.is_set_for(plan, shapes)] or self._idle
             if lane := ready[-1] if ready else None:
                 self._idle.remove(lane)
         try:
-            if lane is None or not lane.has_shapes(shapes):
-                with self.plan.gpu.context:
-                    if lane is None:
-                        self.lanes.append(lane := Lane(self.plan))
-                    lane.set_shapes(shapes)
-            yield lane
+            if lane is None:
+                with self.gpu.context:
+                    self.lanes.append(lane := Lane(self.gpu))
+            with lane.lock:
+                if plan.is_unloaded:
+                    raise ClosedError
+                if not lane.is_set_for(plan, shapes):
+                    with self.gpu.context:
+                        lane.set_for(plan, shapes)
+                yield lane
         finally:
+            self._leave(lane)
+
+    @contextmanager
+    def _lane_of(
+        self, capture: int, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]
+    ) -> Iterator[Lane]:
+        """The user's graph may be replayed at any time, so nothing else ever uses its lane."""
+        if not plan.can_capture or not all(isinstance(x, OnDevice) for x in inputs.values()):
+            raise TrtDslError(
+                "A CUDA graph can hold neither an engine that loops, as NMS does, nor an input "
+                "that comes by way of the host. Make this call outside the capture."
+            )
+        key = capture, plan, *(data.shape for data in inputs.values())
+        with self._kept_open(), relaxed_capture(self.gpu):
             with self._changed:
-                self._calls -= 1
-                self._idle += [lane] if lane else []
-                self._changed.notify_all()
+                if plan.is_unloaded:
+                    raise ClosedError
+                plan.is_captured = True
+            if (lane := self._captured.get(key)) is None:
+                lane = self._captured[key] = Lane(self.gpu)
+            if not lane.is_captured:  # TensorRT's first run does what a capture can't hold
+                zeros = {
+                    name: np.zeros(data.shape, numpy_type(plan.inputs[name].dtype))
+                    for name, data in inputs.items()
+                }
+                lane.launch(lane.with_data(plan, zeros))
+                lane.synchronise()
+                lane.is_captured = True
+            yield lane
+
+    @contextmanager
+    def _kept_open(self) -> Iterator[None]:
+        with self._changed:
+            self._enter()
+        try:
+            yield
+        finally:
+            self._leave()
+
+    def _enter(self) -> None:
+        if self._closed:
+            raise ClosedError
+        self._users += 1
+
+    def _leave(self, lane: Lane | None = None) -> None:
+        with self._changed:
+            self._users -= 1
+            self._idle += [lane] if lane else []
+            self._changed.notify_all()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from trtdsl.errors import TrtDslError
-from trtdsl.runtime.cuda import Context, Gpu, call, driver
+from trtdsl.runtime.cuda import LEGACY_STREAM, Context, Gpu, call, driver
 
 _NON_BLOCKING = 1
 _NO_TIMING = 2
@@ -58,3 +59,28 @@ def capture(stream: int, enqueue: Callable[[], bool]) -> Any:
         return call("cuGraphInstantiate", graph, 0) if enqueued else None
     finally:
         driver().cuGraphDestroy(graph)
+
+
+def capture_under_way(stream: int, context: Context) -> int | None:
+    """If the caller is capturing this stream in a CUDA graph, the number of that capture."""
+    if stream <= LEGACY_STREAM:
+        return None
+    with context:
+        if not call("cuStreamIsCapturing", stream):
+            return None
+        return int(call("cuStreamGetCaptureInfo", stream)[1])
+
+
+@contextmanager
+def relaxed_capture(gpu: Gpu) -> Iterator[None]:
+    """The GPU's context, in which this thread may allocate and wait while a capture is under way.
+
+    In CUDA's default mode, that would break a capture on any thread of the process.
+    """
+    relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    with gpu.context:
+        former = call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            call("cuThreadExchangeStreamCaptureMode", former)

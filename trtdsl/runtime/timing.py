@@ -69,11 +69,10 @@ def _loaded_lane(
         check_shape(name, inputs[name].shape, port)
     plan = executor.plan
     with plan.gpu.context:
-        lane = Lane(plan)
+        lane = Lane(plan.gpu)
     try:
         with plan.gpu.context:
-            lane.set_shapes(tuple(inputs[name].shape for name in plan.inputs))
-            addresses = (*(lane.upload(k, inputs[k]) for k in plan.inputs), *lane.own_outputs(None))
+            addresses = lane.with_data(plan, inputs)
         yield lane, addresses
     finally:
         with plan.gpu.context:

@@ -77,7 +77,9 @@ def _from_safetensors(path: Path, entry: str | None) -> Weights:
         facts = {**contents.metadata, **_config_beside(path)}
         return _from_object({**facts, **contents.tensors}, entry, str(path))
     if header["format"] != "weights":
-        raise TrtDslError(f"{path} is a saved network. Open it with trtdsl.load_network.")
+        raise TrtDslError(
+            f"{path} is a saved {header['format']}. Open it with trtdsl.load_network."
+        )
     try:
         modules = {name: ModuleInfo(**info) for name, info in header["modules"].items()}
         check_keys([*modules, *contents.tensors])

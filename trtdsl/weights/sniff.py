@@ -17,7 +17,7 @@ _FETCH_AGAIN = "Download or copy it again."
 def sniff(path: Path) -> Container:
     """The container that holds the tensors of `path`. Any other file is refused by name."""
     head = read_file(path, 512)
-    if head[8:9] == b"{" and head[4:8] == bytes(4):
+    if is_safetensors(head):
         return "safetensors"
     if head.startswith(b"PK\x03\x04"):
         _check_zip(path)
@@ -25,6 +25,10 @@ def sniff(path: Path) -> Container:
     if head.startswith(b"\x80") and _LEGACY_MAGIC in head[:32]:
         return "torch-legacy"
     raise TrtDslError(f"{path} is {_describe(head)}")
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[8:9] == b"{" and head[4:8] == bytes(4)
 
 
 def _check_zip(path: Path) -> None:

@@ -1,7 +1,10 @@
 """The optional passes that make an engine faster. Users know them as rewrites."""
 
 from trtdsl.backend.capabilities import Capabilities
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.size import all_fixed
 from trtdsl.graph.spec import Precision
+from trtdsl.ops.convolution import Filter
 from trtdsl.passes.match import Pass
 from trtdsl.passes.speed.add_before_upsampling import add_before_upsampling
 from trtdsl.passes.speed.compared_classes import compared_classes
@@ -14,18 +17,23 @@ from trtdsl.passes.speed.folded_laterals import folded_laterals
 from trtdsl.passes.speed.packed_deconvolution import packed_deconvolution
 from trtdsl.passes.speed.packed_stem import packed_stem
 from trtdsl.passes.speed.padded_channels import padded_channels
+from trtdsl.passes.speed.padded_stem import padded_stem
 from trtdsl.passes.speed.sibling_convolutions import sibling_convolutions
 from trtdsl.passes.speed.sliced_pooling import sliced_pooling
 from trtdsl.passes.speed.split_convolutions import split_convolutions
 from trtdsl.passes.speed.stay_packed import stay_packed
 from trtdsl.passes.speed.uncast_group_norm import uncast_group_norm
 from trtdsl.passes.speed.unfolded_stem import unfolded_stem
+from trtdsl.passes.speed.unfused_norms import unfused_norms
+from trtdsl.passes.speed.ungrouped_convolutions import ungrouped_convolutions
 from trtdsl.passes.speed.wide_pointwise import wide_pointwise
 
 SPEEDUPS: dict[str, Pass] = {
     function.__name__: function
     for function in (
+        ungrouped_convolutions,
         packed_stem,
+        padded_stem,
         unfolded_stem,
         folded_laterals,
         conv_before_upsampling,
@@ -41,13 +49,22 @@ SPEEDUPS: dict[str, Pass] = {
         copied_concats,
         wide_pointwise,
         uncast_group_norm,
+        unfused_norms,
     )
 }
 """In the order they run. Each returns its argument if nothing matches."""
 
+_DOUBTFUL = pointwise_before_upsampling, sibling_convolutions, copied_concats
+_FOR_FIXED_MAPS = packed_stem, packed_deconvolution, padded_channels
+_FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions
 
-def default_speedups(capabilities: Capabilities, precision: Precision) -> list[str]:
-    """The ones that have paid where they were measured."""
-    doubtful = pointwise_before_upsampling, sibling_convolutions, split_convolutions, copied_concats
-    usual = [name for name, speedup in SPEEDUPS.items() if speedup not in doubtful]
+
+def default_speedups(capabilities: Capabilities, precision: Precision, graph: Graph) -> list[str]:
+    """The ones that have paid where they were measured.
+
+    That depends on whether the maps that the convolutions make have run-time sizes.
+    """
+    maps = [node.specs[0].shape[2:] for node in graph.layers if isinstance(node.op, Filter)]
+    unfit = _FOR_DYNAMIC_MAPS if all(map(all_fixed, maps)) else _FOR_FIXED_MAPS
+    usual = [name for name, speedup in SPEEDUPS.items() if speedup not in (*_DOUBTFUL, *unfit)]
     return usual if capabilities.gains_by_speedups and precision != "fp32" else []

@@ -1,0 +1,101 @@
+"""What `build_engine()` gives once shapes have recurred: python -m benchmarks.one_line [NAME ...]
+
+Every engine is timed through its public call, with tensors on the GPU.
+"""
+
+import contextlib
+import copy
+import statistics
+import sys
+from typing import Any
+
+import torch
+
+import trtdsl
+from benchmarks.suite import SUITE, chosen
+from benchmarks.turns import check_complete, machine, markdown, side_by_side
+from trtdsl.arrays import noise
+from trtdsl.compare.parser import engine_from_module
+from trtdsl.compare.runners import run_module
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
+from trtdsl.compile.verify import difference
+from trtdsl.network import graph_of
+from trtdsl.runtime.timing import Timer, host_clock
+
+IN_A_ROW = 5
+BATCHES = 1, 8
+
+
+def calls(engine: trtdsl.Engine, x: torch.Tensor, count: int = IN_A_ROW) -> Timer:
+    def work() -> None:
+        for _ in range(count):
+            engine(x)
+        torch.cuda.synchronize()
+
+    for _ in range(4):
+        work()
+    clock = host_clock(work)
+    return lambda: clock() / count
+
+
+def prepare(name: str, _: contextlib.ExitStack, few: Any) -> tuple[list[Any], dict[Any, Any]]:
+    make, side = SUITE[name]
+    net = trtdsl.models.load(model := make())
+    shapes = [(batch, 3, size, size) for size in (side, side - 128) for batch in BATCHES]
+    xs = [torch.from_numpy(noise(shape, "float32")).cuda() for shape in shapes]
+    engine = net.build_engine()
+    for x in xs * 3:
+        engine(x)
+
+    def parsed(shape: Any) -> trtdsl.Engine:
+        example = {"image": noise(shape or shapes[0], "float32")}
+        return engine_from_module(model, example, *resolve(graph_of(net), shape, Options()))
+
+    fixed = [net.build_engine(shape, verify=False) for shape in shapes]
+    dynamic, parsers_dynamic = net.build_engine(specialize=False), parsed(None)
+    groups: list[dict[Any, Timer]] = [{}, {}, {}, {}]
+    for index, (batch, x) in enumerate(zip(BATCHES, xs, strict=False)):
+        rivals = {"fixed": fixed[index], "parser": parsed(x.shape)}
+        rivals |= {"dynamic": dynamic, "parser's dynamic": parsers_dynamic}
+        groups[index] |= {(way, batch): calls(rival, x) for way, rival in rivals.items()}
+    groups[3] = {("alone", n): calls(fixed[n], x, 1) for n, x in enumerate(xs)}
+    engine.specialize()
+    groups[2] = {("in turn", n): calls(engine, x, 1) for n, x in enumerate(xs)}
+    groups[2] |= groups.pop()
+    facts = {}
+    for index, (batch, x) in enumerate(zip(BATCHES, xs, strict=False)):
+        groups[index]["one line", batch] = calls(engine, x)
+        with few:
+            data = {"image": x.cpu().numpy()}
+            expected = run_module(copy.deepcopy(model).cuda(), data, len(net.outputs))
+            torch.cuda.empty_cache()
+        for way, each in (("error", engine), ("dynamic error", dynamic)):
+            results = each(data)
+            results = results.values() if isinstance(results, dict) else [results]
+            facts[way, batch] = max(map(difference, results, expected))
+    return groups, facts
+
+
+def main() -> None:
+    names = chosen(sys.argv[1:])
+    results = side_by_side(prepare, names)
+    header = "Network", "Batch", "One line", "Against a fixed shape", "Four in turn", "Parser"
+    header += "Dynamic plan", "Parser's dynamic plan", "Error", "Dynamic plan's error"
+    rows, gains = [], []
+    for name, row in results.items():
+        for index, batch in enumerate(BATCHES):
+            ours = row["one line", batch]
+            in_turn = max(row["in turn", n] / row["alone", n] for n in (index, index + 2))
+            ratios = f"{ours / row['fixed', batch]:.2f}×", f"{in_turn:.2f}×"
+            times = (f"{row[way, batch]:.3f}" for way in ("parser", "dynamic", "parser's dynamic"))
+            errors = (f"{row[way, batch]:.0e}" for way in ("error", "dynamic error"))
+            rows.append([name, batch, f"{ours:.3f}", *ratios, *times, *errors])
+            gains.append(row["parser", batch] / ours)
+    print(f"{machine()}, in ms\n\n{markdown(header, rows)}\n")
+    print(f"Geometric mean against the parser: {statistics.geometric_mean(gains):.2f}×")
+    check_complete(names, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""With run-time sizes, a few small grouped convolutions become plain ones, mostly of zeros.
+
+One that is grouped denies the whole plan the kernels that TensorRT-RTX compiles for each shape.
+"""
+
+import numpy as np
+
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.size import substitute, variables
+from trtdsl.ops.convolution import Conv
+from trtdsl.passes.match import Match, Pattern, Replacement, rule
+from trtdsl.passes.speed.packing import count_pixels
+
+_MOST_GROWTH = 1.5
+"""Of the arithmetic of all the network's convolutions."""
+
+
+def ungrouped_convolutions(graph: Graph) -> Graph:
+    before = after = 0
+    for (conv,) in Pattern(Conv).find(graph):
+        pixels = count_pixels(conv.shape)
+        work = conv.op.weight.size * substitute(pixels, dict.fromkeys(variables(pixels), 512))
+        before, after = before + work, after + work * conv.op.groups
+    return _ungrouped(graph) if after <= _MOST_GROWTH * before else graph
+
+
+@rule(Pattern(Conv))
+def _ungrouped(conv: Match[Conv]) -> Replacement:
+    op, groups = conv.op, conv.op.groups
+    if groups == 1:
+        return None
+    blocks = np.asarray(op.weight).reshape(groups, -1, *op.weight.shape[1:])
+    weight = np.zeros((groups, blocks.shape[1], groups, *blocks.shape[2:]), blocks.dtype)
+    weight[range(groups), :, range(groups)] = blocks
+    weight = weight.reshape(len(op.weight), -1, *op.weight.shape[2:])
+    return conv.with_op(op.with_arguments(weight=weight, groups=1))
