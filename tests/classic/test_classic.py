@@ -109,3 +109,26 @@ def test_ranges_threads_refit_and_the_timing_cache():
     assert all((y == 2).all() for y in engine.stream(batches))
     assert all((y == 4).all() for y in second.refit(engine).stream(batches))
     assert list(Path(os.environ["TRTDSL_CACHE"], "timings").iterdir())
+
+
+def test_specializing_is_opt_in_and_follows_a_refit(tmp_path):
+    first, second = (
+        of_one_layer(lambda x, n=n: ops.conv2d(x, np.full((2, 2, 1, 1), n))) for n in (1.0, 2.0)
+    )
+    x, options = np.ones((3, 2, 4, 4)), {"refittable": True, "tensorrt": "classic"}
+
+    def settled(engine, value):
+        results = [engine(x) for _ in range(3)]
+        engine.specialize()
+        assert (np.stack([*results, engine(x)]) == value).all()
+        return engine.last_program.shapes
+
+    assert settled(first.build_engine(**options), 2) is None
+    engine = first.build_engine(**options, specialize=True)
+    assert settled(engine, 2) == (x.shape,)
+    refitted = second.refit(engine)
+    assert settled(refitted, 4) == (x.shape,)
+    refitted.save(tmp_path / "a.trtdsl")
+    loaded = trtdsl.load_engine(tmp_path / "a.trtdsl")
+    assert (loaded(x) == 4).all()
+    assert loaded.last_program.shapes == (x.shape,)

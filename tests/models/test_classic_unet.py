@@ -7,6 +7,7 @@ from torch import nn
 import trtdsl
 from tests.support.checks import ROOT, TOLERANCES, assert_close, error, expected, run_poisoned
 from tests.support.randomise import randomise
+from tests.support.trained import deepcr_module
 from trtdsl import TrtDslError, TrtDslWarning, models
 from weights.classic_unet import ClassicUNet
 
@@ -104,14 +105,6 @@ def test_other_weights_are_refused():
         models.unet(nn.Linear(2, 2))
 
 
-def deepcr(checkpoints):
-    model = ClassicUNet(1, 1, 32, 1, bilinear=False, early=True)
-    path = checkpoints / "deepcr-mask.pth"
-    state = torch.load(path, "cpu", weights_only=True)
-    model.load_state_dict({k[len("module.") :].replace("up8", "up1"): v for k, v in state.items()})
-    return model, path
-
-
 def textures():
     from safetensors.torch import load_file
 
@@ -127,7 +120,7 @@ def full_size(bilinear):
 
 def named_model(name, request):
     if name == "deepcr":
-        return deepcr(request.getfixturevalue("checkpoints"))
+        return deepcr_module(request.getfixturevalue("checkpoints"))
     return textures() if name == "textures" else full_size(name == "bilinear")
 
 

@@ -14,6 +14,7 @@ import torch
 import trtdsl
 from tests.specializer.support import RANGE, A, B, C, builders, small, states
 from tests.support.checks import assert_close, network
+from tests.support.trained import TRAINED
 from trtdsl import Range, TrtDslError, TrtDslWarning, ops
 from trtdsl.compile.fixed import check_fixed
 from trtdsl.engine import dispatcher_of, engine_of, executor_of
@@ -59,6 +60,21 @@ def test_a_shape_that_recurs_is_switched_in_and_others_are_not(monkeypatch):
     for each in (*off, small()[0].build_engine(RANGE)):
         assert [ran(each, B) for _ in range(5)] == [None] * 5
         assert states(each) == {}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_the_one_line_on_a_real_checkpoint(checkpoints, name):
+    net, x, wanted = TRAINED[name](checkpoints)
+    engine = net.build_engine()
+    results = [engine(x) for _ in range(3)]
+    engine.specialize()
+    results.append(engine(x))
+    assert [each.calls for each in engine.programs] == [3, 1]
+    for result in results:
+        assert_close(result, wanted, 1e-2)
+        if "yolo" in name:  # the boxes' coordinates drown the scores out
+            scores = (..., slice(4, None)) if name == "yolov5n" else (0, slice(4, None))
+            assert (result[scores] - wanted[scores]).abs().max() < 0.03
 
 
 def test_a_bundle_is_at_full_speed_at_once_with_no_builder(bundle, monkeypatch):
