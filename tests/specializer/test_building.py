@@ -1,5 +1,6 @@
 """Building plans of fixed shapes in the background, which needs no GPU."""
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -58,7 +59,7 @@ def test_a_builder_that_crashes_is_reported_and_can_be_tried_again():
 
 
 @pytest.mark.parametrize("drop", [False, True])
-def test_closing_or_dropping_an_engine_stops_its_build(drop):
+def test_closing_or_dropping_an_engine_stops_its_build(drop, tmp_path):
     engine = small()[0].build_engine(RANGE, verify=False)
     engine.specialize(A, B, wait=False)
     (process,) = soon(builders)
@@ -68,8 +69,38 @@ def test_closing_or_dropping_an_engine_stops_its_build(drop):
         engine.close()
         with pytest.raises(TrtDslError, match="closed"):
             engine.specialize(A)
+        assert set(states(engine).values()) == {"stored"}
+        engine.save(tmp_path / "a.trtdsl")
     assert not process.is_running()
     assert not builders()
+
+
+def test_what_python_prints_as_it_starts_does_no_harm(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    engine = small()[0].build_engine(RANGE, verify=False)
+    engine.specialize(A)
+    assert states(engine) == {A: DONE}
+
+
+@pytest.mark.usefixtures("no_gpu")
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_fork_in_mid_build_can_build_too():
+    engine = small()[0].build_engine(RANGE, verify=False)
+    engine.specialize(A, wait=False)
+    soon(builders)
+    child = multiprocessing.get_context("fork").Process(
+        target=engine.specialize, args=[A], daemon=True
+    )
+    child.start()
+    child.join(60)
+    engine.specialize()
+    assert (child.exitcode, states(engine)) == (0, {A: DONE})
+
+
+def test_more_shapes_than_an_engine_runs_are_refused():
+    with pytest.raises(TrtDslError, match="16 fixed shapes at most"):
+        small()[0].build_engine(verify=False).specialize(*((1, 3, 8, n) for n in range(1, 18)))
 
 
 _UNGUARDED = """

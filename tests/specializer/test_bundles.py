@@ -69,20 +69,43 @@ def test_one_of_another_release_is_built_again():
     assert all("RTX 1.6" in each.description.release for each in programs)
 
 
+def as_if_from(gpu, path, folder, fixed=None):
+    bundle = read_bundle(path)
+    main, fixed = (
+        dataclasses.replace(x, gpu=gpu) for x in (bundle.main, fixed or bundle.fixed[A,])
+    )
+    write_bundle(folder / "a", dataclasses.replace(bundle, main=main, fixed={(A,): fixed}))
+    return trtdsl.load_engine(folder / "a")
+
+
+def other_weights():
+    return dispatcher_of(small(1)[0].build_engine(A, verify=False)).main.program
+
+
+def ran(engine):
+    x = torch.rand(A)
+    assert_close(engine(x), small()[1](x), 8e-2)
+    return engine.last_program.shapes
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("gpu", ["NVIDIA T4 (compute capability 7.5)", ""])
-def test_plans_that_were_not_checked_on_this_gpu_are_not_used(saved, tmp_path, gpu, recwarn):
-    """The plan of the fixed shape is swapped for another network's."""
-    bundle = read_bundle(saved[1])
-    wrong = dispatcher_of(small(1)[0].build_engine(A, verify=False)).main.program
-    main, wrong = (dataclasses.replace(each, gpu=gpu) for each in (bundle.main, wrong))
-    write_bundle(tmp_path / "a", dataclasses.replace(bundle, main=main, fixed={(A,): wrong}))
-    engine, x = trtdsl.load_engine(tmp_path / "a"), torch.rand(A)
-    assert any("NVIDIA T4" in str(each.message) for each in recwarn) == bool(gpu)
-    for program in (None, (A,)):
-        assert_close(engine(x), small()[1](x), 8e-2)
-        assert engine.last_program.shapes == program
-        engine.specialize()
+def test_one_of_another_gpu_is_built_again(saved, tmp_path):
+    with pytest.warns(TrtDslWarning, match="on NVIDIA T4, so it is built again"):
+        engine = as_if_from("NVIDIA T4", saved[1], tmp_path, other_weights())
+    engine.specialize()
+    assert ran(engine) == (A,)
+
+
+@pytest.mark.gpu
+def test_plans_that_were_saved_with_no_gpu_are_checked_before_they_run(saved, tmp_path):
+    wrong = as_if_from("", saved[1], tmp_path, other_weights())
+    assert ran(wrong) is None
+    with pytest.warns(TrtDslWarning, match="not used.*differs from PyTorch's"):
+        wrong.specialize()
+    right = as_if_from("", saved[1], tmp_path)
+    assert ran(right) is None
+    right.specialize()
+    assert (ran(wrong), ran(right)) == (None, (A,))
 
 
 def test_every_command_takes_one(cli):

@@ -16,7 +16,7 @@ from tests.specializer.support import RANGE, A, B, C, builders, small, states
 from tests.support.checks import assert_close, network
 from tests.support.trained import TRAINED
 from trtdsl import Range, TrtDslError, TrtDslWarning, ops
-from trtdsl.compile.fixed import check_fixed
+from trtdsl.compile.check_fixed import check_fixed
 from trtdsl.engine import dispatcher_of, engine_of, executor_of
 from trtdsl.specializer.dispatcher import Dispatcher
 
@@ -101,6 +101,14 @@ def test_a_plan_that_fails_its_check_is_never_used(monkeypatch):
     assert origin.cache_entry((A,)).read() is None
 
 
+def test_a_builder_that_cannot_see_the_gpu_checks_nothing_so_gives_nothing(monkeypatch):
+    engine = small()[0].build_engine(RANGE)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(TrtDslError, match="doesn't find the"):
+        engine.specialize(A)
+    assert dispatcher_of(engine).origin.cache_entry((A,)).read() is None
+
+
 def test_pytorch_decides_where_the_two_plans_differ():
     dynamic, fixed = (
         [dispatcher_of(small(seed)[0].build_engine(shape, verify=False)) for seed in (0, 1)]
@@ -128,7 +136,7 @@ def test_the_least_used_make_room(bundle):
     sizes = [len(each.plan) for each in dispatcher_of(engine).fixed_programs().values()]
     engine.memory_budget = sum(sizes) - 1
     engine.specialize(A, B)
-    assert [ran(engine, shape) for shape in [A] * 20 + [B] + [C] * 5][-6:] == [B] + [None] * 5
+    assert [ran(engine, shape) for shape in [A] * 60 + [B] + [C] * 50][-51:] == [B] + [None] * 50
     engine.specialize()
     assert states(engine) == {A: "ready", B: "stored", C: "ready"}
     with pytest.raises(TrtDslError, match="made room for another"):

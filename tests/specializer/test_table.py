@@ -1,5 +1,9 @@
 """Which shapes recur, and which programs make room."""
 
+import random
+
+import pytest
+
 from trtdsl.program.description import Description
 from trtdsl.program.program import Program
 from trtdsl.runtime.executor import Executor
@@ -30,13 +34,25 @@ def test_the_least_used_go_first_and_only_for_a_shape_that_is_used_far_more():
     busy, idle, middle = slot(table, 1, 50), slot(table, 2, 2), slot(table, 3, 10)
     assert table.room_for(slot(table, 4, 3, "stored"), 400) == []
     assert table.room_for(slot(table, 5, 3, "stored"), 300) is None
-    assert table.room_for(slot(table, 6, 30, "stored"), 300) == [idle]
-    assert table.room_for(slot(table, 7, 30, "stored", 200), 300) == [idle, middle]
-    asked = slot(table, 8, 30, "stored", 300)
+    assert table.room_for(slot(table, 6, 80, "stored"), 300) == [idle]
+    assert table.room_for(slot(table, 7, 80, "stored", 200), 300) == [idle, middle]
+    asked = slot(table, 8, 80, "stored", 300)
     assert table.room_for(asked, 300) is None
     asked.is_asked_for = True
     assert table.room_for(asked, 300) == table.room_for(None, 0) == [idle, middle, busy]
     assert table.room_for(asked, 299) is None
+
+
+@pytest.mark.parametrize(("sizes", "burst"), [(30, 1), (100, 1), (300, 1), (300, 10)])
+def test_many_shapes_that_all_recur_do_not_keep_displacing_each_other(sizes, burst):
+    table, draw, displaced = Table(100), random.Random(0), 0
+    for name in (name for _ in range(20_000 // burst) for name in [draw.randrange(sizes)] * burst):
+        new = slot(table, name, 1, "stored")
+        if new.shapes not in table.slots and (leaving := table.room_for(new, 10**9)) is not None:
+            slot(table, name, 0)
+            displaced += len([table.slots.pop(each.shapes) for each in leaving])
+    assert len(table.slots) == MAX_PROGRAMS
+    assert displaced <= 8
 
 
 def test_the_queue_and_the_store_are_bounded():

@@ -38,7 +38,8 @@ class Options:
         check_choice("precision", self.precision, PRECISIONS)
         if type(level := self.optimization_level) is not int or not 0 <= level <= 5:
             raise TrtDslError(f"optimization_level must be 0 to 5, not {level!r}.")
-        object.__setattr__(self, "tf32", bool(self.tf32))
+        for flag in ("tf32", "verify", "refittable", "cache"):
+            object.__setattr__(self, flag, bool(getattr(self, flag)))
         if (given := self.rewrites) is not True and given != "tune":
             names = (given,) if isinstance(given, str) else tuple(given or ())
             for name in names:

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 import zlib
 from collections.abc import Hashable
 from pathlib import Path
@@ -39,11 +40,14 @@ class KernelCache:
                     self._entry.write(bytes(self._cache.serialize()))
 
 
+_alive: weakref.WeakValueDictionary[Hashable, KernelCache] = weakref.WeakValueDictionary()
+
+
 def kernel_cache_of(plan: bytes, release: Release, gpu: Gpu) -> KernelCache:
     return _recent(cache_folder(), release, str(gpu), len(plan), zlib.crc32(plan))
 
 
 @functools.lru_cache(4)
-def _recent(_: Path, *key: Hashable) -> KernelCache:
+def _recent(folder: Path, *key: Hashable) -> KernelCache:
     """They outlive their engines, as TensorRT-RTX leaks each time it reads or writes them."""
-    return KernelCache(CacheEntry("kernels", *key))
+    return _alive.setdefault((folder, *key), KernelCache(CacheEntry("kernels", *key)))

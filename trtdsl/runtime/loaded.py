@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.backend.log import errors_logged, quote
@@ -17,6 +16,7 @@ from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
 from trtdsl.runtime.kernel_cache import kernel_cache_of
 
 _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
+_MAX_SEEN = 4096
 
 
 class LoadedPlan:
@@ -49,18 +49,31 @@ class LoadedPlan:
             if self.engine is None:
                 raise _error(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
+        is_fixed = all(-1 not in port.shape for port in self.inputs.values())
+        self._has_one_set_of_kernels = is_fixed or self.kernels is None
+        self._seen: dict[InputShapes, bool] = {}
 
-    def may_specialise(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+    def may_specialise(self, shapes: InputShapes) -> bool:
         """Whether kernels that are compiled for these shapes would be safe to reuse."""
-        if self.kernels is None:
+        if self._has_one_set_of_kernels:
             return True
         least = self.description.specialised_from
         return least is not None and all(
             size >= least
-            for name, shape in shapes.items()
-            for size, declared in zip(shape[1:], self.inputs[name].shape[1:], strict=True)
+            for shape, port in zip(shapes, self.inputs.values(), strict=True)
+            for size, declared in zip(shape[1:], port.shape[1:], strict=True)
             if declared == -1
         )
+
+    def specialises_next(self, shapes: InputShapes) -> bool:
+        """For the call that is about to run. A shape's first doesn't wait for its own kernels."""
+        if self._has_one_set_of_kernels:
+            return True
+        if (answer := self._seen.get(shapes)) is None:
+            if len(self._seen) >= _MAX_SEEN:
+                self._seen.clear()
+            self._seen[shapes] = self.may_specialise(shapes)
+        return bool(answer)
 
     def new_context(self, specialise: bool) -> Any:
         with self.lock, errors_logged() as errors:

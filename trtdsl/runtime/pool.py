@@ -15,7 +15,7 @@ from trtdsl.errors import TrtDslError
 from trtdsl.program.program import Program
 from trtdsl.runtime.cuda import Gpu, call, find_gpu
 from trtdsl.runtime.exchange import Library, OnDevice
-from trtdsl.runtime.lane import Lane
+from trtdsl.runtime.lane import Lane, Task
 from trtdsl.runtime.loaded import LoadedPlan
 from trtdsl.runtime.streams import capture_under_way, context_of, order, relaxed_capture
 
@@ -120,9 +120,10 @@ class Pool:
     @contextmanager
     def _lane(self, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
         shapes = tuple(data.shape for data in inputs.values())
+        task = Task(plan, shapes, plan.specialises_next(shapes))
         with self._changed:
             self._enter()
-            ready = [lane for lane in self._idle if lane.is_set_for(plan, shapes)] or self._idle
+            ready = [lane for lane in self._idle if lane.is_set_for(task)] or self._idle
             if lane := ready[-1] if ready else None:
                 self._idle.remove(lane)
         try:
@@ -132,9 +133,9 @@ class Pool:
             with lane.lock:
                 if plan.is_unloaded:
                     raise ClosedError
-                if not lane.is_set_for(plan, shapes):
+                if not lane.is_set_for(task):
                     with self.gpu.context:
-                        lane.set_for(plan, shapes)
+                        lane.set_for(task)
                 yield lane
         finally:
             self._leave(lane)

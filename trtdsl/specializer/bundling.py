@@ -14,6 +14,7 @@ from trtdsl.runtime.cuda import find_gpu, gpu_name, has_gpu
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.kernel_cache import kernel_cache_of
 from trtdsl.specializer.dispatcher import Dispatcher, is_wanted
+from trtdsl.specializer.table import MAX_PROGRAMS
 
 
 def save_bundle(dispatcher: Dispatcher, origin: Origin, path: PathLike) -> None:
@@ -45,7 +46,7 @@ def load_bundle(path: PathLike, device: int, specialize: bool | None) -> Dispatc
     )
     origin = origin.with_options(tensorrt=release.kind)
     dispatcher = Dispatcher(build(*origin.dynamic(), origin.metadata), origin, specialize)
-    dispatcher.ask_for(list(fixed), wait=False)
+    dispatcher.ask_for(list(fixed)[:MAX_PROGRAMS], wait=False)
     return dispatcher
 
 

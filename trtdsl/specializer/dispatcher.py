@@ -18,7 +18,7 @@ from trtdsl.runtime.cuda import OutOfMemoryError, has_gpu
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.pool import ClosedError
 from trtdsl.specializer.manager import Manager
-from trtdsl.specializer.table import Slot, State
+from trtdsl.specializer.table import MAX_PROGRAMS, Slot, State
 
 T = TypeVar("T")
 
@@ -84,6 +84,8 @@ class Dispatcher:
         return self._best(shapes)[1]
 
     def ask_for(self, wanted: Sequence[InputShapes], wait: bool) -> None:
+        if len(set(wanted)) > MAX_PROGRAMS:
+            raise TrtDslError(f"An engine runs {MAX_PROGRAMS} fixed shapes at most. Ask for fewer.")
         if (manager := self.manager) is None:
             if wanted and not self.main.program.shapes:
                 raise TrtDslError(
@@ -140,8 +142,7 @@ class Dispatcher:
         try:
             return work(executor), slot
         except OutOfMemoryError:
-            if not manager.free_memory() and executor is self.main:
-                raise
+            manager.free_memory()
             return work(self.main), self._main_slot
         except TrtDslError as error:
             if executor is self.main:

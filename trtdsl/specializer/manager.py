@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
+import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from trtdsl.compile.origin import Origin
@@ -23,6 +25,10 @@ _SHARE_OF_THE_GPU = 0.1
 _PAUSE = 30.0
 """Seconds until the next try after running out of memory. It doubles each time."""
 _MAX_FAILURES = 4
+_NO_MEMORY = "The GPU ran out of memory."
+_NO_ROOM = "The memory budget has no room for it."
+_CLOSED = "The engine has been closed."
+_MANAGERS: weakref.WeakSet[Manager] = weakref.WeakSet()
 
 
 class Manager:
@@ -41,14 +47,21 @@ class Manager:
         self.notices: deque[str] = deque()
         """For the user, who is warned on a thread of their own."""
         self._dynamic = dynamic
-        self._changed = threading.Condition()
-        self._loading = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._worker = Worker()
         self._pause, self._paused_until = _PAUSE, 0.0
         self._closed = False
         for shapes, program in stored.items():
             self.table.slots[shapes] = Slot(shapes, "stored", program)
+        self.start_afresh()
+        _MANAGERS.add(self)
+
+    def start_afresh(self) -> None:
+        """Also in a forked process, which has the locks but not the threads that may hold them."""
+        self._changed = threading.Condition()
+        self._loading, self._freeing = threading.Lock(), threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._worker = Worker()
+        for slot in self.table.having("queued", "building"):
+            slot.state = "stored"
 
     def slots(self) -> list[Slot]:
         with self._changed:
@@ -66,9 +79,9 @@ class Manager:
             if self.table.room_for(slot, self._budget()) is not None:
                 self._queue(slot)
 
-    def ask_for(self, wanted: Iterable[InputShapes]) -> list[Slot]:
+    def ask_for(self, wanted: Collection[InputShapes]) -> list[Slot]:
         with self._changed:
-            if self._closed:
+            if self._closed and wanted:
                 raise ClosedError
             slots = [self.table.slots.get(each) or Slot(each, "stored") for each in wanted]
             for slot in slots:
@@ -102,28 +115,29 @@ class Manager:
         with self._changed:
             self.budget = budget
             leaving = self.table.room_for(None, self._budget()) if self.table.evictable() else []
-            executors = self._evict(leaving or [], "The memory budget has no room for it.")
+            executors = self._evict(leaving or [], _NO_ROOM)
         _close_all(executors)
 
-    def free_memory(self) -> bool:
-        """Give back all that specialising takes on the GPU. Returns whether there was any."""
-        with self._changed:
-            leaving, worker = self.table.evictable(), self._worker
-            if not leaving and not self.table.having("building"):
-                return False
-            executors = self._evict(leaving, "The GPU ran out of memory.")
-            self._back_off()
-        worker.cancel()
-        _close_all(executors)
-        return True
+    def free_memory(self) -> None:
+        """When it returns, all that specialising takes on the GPU has been given back."""
+        with self._freeing:
+            with self._changed:
+                leaving, worker = self.table.evictable(), self._worker
+                if leaving or self.table.having("building"):
+                    self._back_off()
+                executors = self._evict(leaving, _NO_MEMORY)
+            worker.cancel()
+            _close_all(executors)
 
     def give_up(self, slot: Slot, error: Exception) -> None:
         with self._changed:
             executors = self._evict([slot], str(error))
-            if isinstance(error, OutOfMemoryError | CancelledError):
-                slot.note = "The GPU ran out of memory."
+            if self._closed:
+                slot.note = _CLOSED
+            elif isinstance(error, OutOfMemoryError | CancelledError):
+                slot.note = _NO_MEMORY
                 self._back_off()
-            elif not self._closed:
+            else:
                 slot.state, slot.program = "failed", None
                 self.notices.append(_notice(slot))
                 if self.automatic and len(self.table.having("failed")) >= _MAX_FAILURES:
@@ -139,12 +153,15 @@ class Manager:
 
     def close(self) -> None:
         """Stop the build that is under way. The dynamic program's pool frees what is loaded."""
+        if self._thread is threading.current_thread():  # the collector, in the midst of its work
+            threading.Thread(target=self.close).start()
+            return
         with self._changed:
             self._closed = True
             thread, worker = self._thread, self._worker
-            self._changed.notify_all()
+            self._evict(self.table.having("queued"), _CLOSED)
         worker.cancel()
-        if thread and thread is not threading.current_thread():
+        if thread:
             thread.join()
 
     def _queue(self, slot: Slot) -> None:
@@ -161,8 +178,9 @@ class Manager:
             try:
                 program = self._at_hand(slot)
                 if program is None:
+                    unchecked = slot.program if slot.program and not slot.program.gpu else None
                     program, remarks = self._worker.build(
-                        self.origin, slot.shapes, self._dynamic.program
+                        self.origin, slot.shapes, self._dynamic.program, unchecked
                     )
                     self.notices.extend(remarks)
                 self._load(slot, program)
@@ -193,7 +211,7 @@ class Manager:
             slot.program = program
             leaving = self.table.room_for(slot, self._budget()) if has_gpu() else None
             if leaving is None or self._closed:
-                why = "The memory budget has no room for it." if has_gpu() else "There is no GPU."
+                why = _NO_ROOM if has_gpu() else "There is no GPU."
                 self._evict([slot], why)
                 return
             executors = self._evict(leaving, "It made room for another.")
@@ -201,6 +219,7 @@ class Manager:
         executor = Executor(program, self._dynamic.device, self._dynamic.pool)
         try:
             executor.warm_up(slot.shapes)
+            slot.kernels = executor.plan.kernels
         except BaseException:
             executor.close()
             with self._changed:
@@ -223,7 +242,7 @@ class Manager:
     def _back_off(self) -> None:
         if self._closed or time.monotonic() < self._paused_until:
             return
-        self._evict(self.table.having("queued"), "The GPU ran out of memory.")
+        self._evict(self.table.having("queued"), _NO_MEMORY)
         self.notices.append(
             "The GPU has no memory to spare for plans of fixed shapes, so the slower dynamic plan "
             f"answers. The next try is in {self._pause:.0f} s."
@@ -248,3 +267,13 @@ def _notice(slot: Slot) -> str:
 def _close_all(executors: Iterable[Executor]) -> None:
     for executor in executors:
         executor.close()
+
+
+def _after_fork() -> None:
+    Worker.forget_others()
+    for manager in _MANAGERS:
+        manager.start_afresh()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -8,12 +8,15 @@ from typing import Literal, TypeAlias
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.executor import Executor
+from trtdsl.runtime.kernel_cache import KernelCache
 
 State: TypeAlias = Literal["queued", "building", "ready", "stored", "failed"]
 
 RECURS_FROM = 3
 MAX_PROGRAMS = 16
 """Of fixed shapes: on the GPU, and as many again that are stored on the host."""
+_LEAD = 48
+"""In calls. It keeps shapes that are all used a little from displacing each other by chance."""
 _HALF_LIFE = 1024
 """After this many calls, earlier ones count for half."""
 
@@ -24,6 +27,8 @@ class Slot:
     state: State
     program: Program | None = None
     executor: Executor | None = None
+    kernels: KernelCache | None = None
+    """Kept through evictions, as TensorRT-RTX leaks each time it reads them."""
     is_asked_for: bool = False
     calls: int = 0
     note: str = ""
@@ -63,7 +68,7 @@ class Table:
     def room_for(self, new: Slot | None, budget: int) -> list[Slot] | None:
         """The programs that would have to leave the GPU. None if `new` doesn't deserve that.
 
-        One gives way only to a shape that is used twice as much, so that two don't keep swapping.
+        One gives way only to a shape that is used far more, so that two don't keep swapping.
         A shape that is to be queued counts those before it in the queue.
         """
         states: list[State] = ["ready"]
@@ -83,7 +88,7 @@ class Table:
             del self.slots[slot.shapes]
 
     def _outranks(self, new: Slot | None, old: Slot) -> bool:
-        return not new or new.is_asked_for or self.uses(new) >= 2 * self.uses(old) + RECURS_FROM
+        return not new or new.is_asked_for or self.uses(new) >= 2 * self.uses(old) + _LEAD
 
     def _size(self, slot: Slot) -> int:
         return len(slot.program.plan) if slot.program else self._usual_size

@@ -16,6 +16,15 @@ _FEW_PIXELS = 2**16
 
 
 def padded_channels(graph: Graph) -> Graph:
+    return _widen(graph, narrow_too=True)
+
+
+def rounded_channels(graph: Graph) -> Graph:
+    """Only the wide maps. With run-time sizes, widening the narrow ones is a loss."""
+    return _widen(graph, narrow_too=False)
+
+
+def _widen(graph: Graph, narrow_too: bool) -> Graph:
     readers = _convolutions_reading(graph)
 
     @rule(Pattern(Conv))
@@ -27,7 +36,10 @@ def padded_channels(graph: Graph) -> Graph:
             if given == op.groups * op.weight.shape[1]:
                 return None
             return conv.with_op(_with_outputs(op, given).with_arguments(groups=given))
-        wider = _with_outputs(op, _best_width(node, given, readers.get(node.outputs[0], ())))
+        may_grow = narrow_too or len(op.weight) > _STEP
+        wider = _with_outputs(
+            op, _best_width(node, given, readers.get(node.outputs[0], ()) if may_grow else ())
+        )
         wider = wider.with_arguments(weight=widened(wider.weight, 1, given))
         return None if wider.weight.shape == op.weight.shape else conv.with_op(wider)
 

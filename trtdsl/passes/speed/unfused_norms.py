@@ -17,13 +17,15 @@ from trtdsl.ops.torch_resize import Interpolate
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 _MOST_STEPS = 6
+_MOST_CHANNELS = 256
+"""The copy's arithmetic goes with their square."""
 
 
 @rule(Pattern(Interpolate))
 def unfused_norms(resize: Match[Interpolate]) -> Replacement:
     x, channels = resize.x, resize.x.shape[1]
     is_slow = resize.op.mode == "bilinear" and not all_fixed(x.shape[2:]) and _follows_norm(x)
-    if not is_slow or not isinstance(channels, int):
+    if not is_slow or not isinstance(channels, int) or channels > _MOST_CHANNELS:
         return None
     identity = np.eye(channels, dtype=np.float32)[:, :, None, None]
     return apply(resize.op, ops.conv2d(x, identity, dilation=2))

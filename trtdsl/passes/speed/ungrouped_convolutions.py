@@ -12,16 +12,17 @@ from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed.packing import count_pixels
 
 _MOST_GROWTH = 1.5
-"""Of the arithmetic of all the network's convolutions."""
+"""Of the arithmetic of all the network's convolutions, and of their weights."""
 
 
 def ungrouped_convolutions(graph: Graph) -> Graph:
-    before = after = 0
+    before, after = np.zeros(2), np.zeros(2)
     for (conv,) in Pattern(Conv).find(graph):
         pixels = count_pixels(conv.shape)
-        work = conv.op.weight.size * substitute(pixels, dict.fromkeys(variables(pixels), 512))
-        before, after = before + work, after + work * conv.op.groups
-    return _ungrouped(graph) if after <= _MOST_GROWTH * before else graph
+        usual = substitute(pixels, dict.fromkeys(variables(pixels), 512))
+        costs = np.array([usual, 1], float) * conv.op.weight.size
+        before, after = before + costs, after + costs * conv.op.groups
+    return _ungrouped(graph) if all(after <= _MOST_GROWTH * before) else graph
 
 
 @rule(Pattern(Conv))

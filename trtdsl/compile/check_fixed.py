@@ -1,6 +1,5 @@
-"""Building a plan of fixed shapes for an engine that has a dynamic one, and checking it."""
+"""Checking a plan of fixed shapes before it takes over from an engine's dynamic plan."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from trtdsl.arrays import Array, noise
@@ -21,17 +20,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import node_of
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes
-from trtdsl.runtime.cuda import gpu_name
 from trtdsl.runtime.executor import Executor
-
-
-def build_fixed(origin: Origin, shapes: InputShapes, dynamic: Program) -> Program:
-    """With a GPU, it raises unless the plan passes its check. With none, that is left undone."""
-    graph, options = origin.fixed(shapes)
-    program = build_program(graph, options, {})
-    if gpu := gpu_name(options.device):
-        check_fixed(program, origin, shapes, dynamic)
-    return dataclasses.replace(program, gpu=gpu)
 
 
 def check_fixed(program: Program, origin: Origin, shapes: InputShapes, dynamic: Program) -> None:
