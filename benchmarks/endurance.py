@@ -85,7 +85,7 @@ def main() -> None:
             engine.specialize(*SHAPES)
             sizes = [len(each.plan) for each in dispatcher_of(engine).fixed_programs().values()]
             engine.memory_budget = 2 * max(sizes)
-            one_round(), one_round()
+            one_round()
             changes.clear()
             under_load = holds(f"{CALLS:,} calls on {THREADS} threads", one_round)
             print(f"  {len(ran)} programs ran, across at least {dict(changes)}")

@@ -21,16 +21,17 @@ from trtdsl import load_engine, models
 _BETWEEN_CALLS = 0.02
 
 
-def many_sizes(engine: Any) -> tuple[float, ...]:
-    """The seconds for 300 sizes, and how much memory the second half adds. The largest is first."""
-    sizes = random.Random(0).sample(list(itertools.product(range(224, 800, 32), repeat=2)), 299)
+def many_sizes(engine: Any, batch: int) -> tuple[float, ...]:
+    """The seconds for 300 sizes, and how much memory the second half adds. The largest has run."""
+    sizes = random.Random(0).sample(list(itertools.product(range(224, 800, 32), repeat=2)), 300)
     seconds, levels = 0.0, []
-    for half in ([(800, 800), *sizes[:149]], sizes[149:]):
+    for half in (sizes[:150], sizes[150:]):
         for size in half:
-            x = np.zeros((1, 3, *size), np.float32)
+            x = np.zeros((batch, 3, *size), np.float32)
             start = time.perf_counter()
             engine(x)
             seconds += time.perf_counter() - start
+        print(f"{sys.argv[1]}: {seconds:.0f} s, {memory()} MiB", file=sys.stderr)
         levels.append(memory())
     return seconds, *np.subtract(levels[1], levels[0])
 
@@ -57,7 +58,7 @@ def main(model: str, shape: str, *steps: str) -> None:
     facts["first"] = time.perf_counter() - start
     is_at_full_speed = "switch" in steps and engine.last_program.shapes
     if "sizes" in steps:
-        facts["sizes"] = many_sizes(engine)
+        facts["sizes"] = many_sizes(engine, len(x))
     if is_at_full_speed:
         facts["switch"] = 0
     elif "switch" in steps:

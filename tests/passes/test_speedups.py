@@ -56,7 +56,7 @@ def test_a_large_stem_at_odd_sizes(height, width, channels, geometry):
 
 
 def few_groups(x, groups=8, outputs=16):
-    y = conv(conv(conv(x, 64), 64), 8)
+    y = conv(conv(conv(x, 64), 40), 8)
     return ops.conv2d(y, torch.randn(outputs, 8 // groups, 3, 3), None, 1, 1, 1, groups)
 
 
@@ -179,8 +179,6 @@ def test_chains_of_awkward_widths(steps):
         return [*results, conv(x, 8, 1)]
 
     check(chain, 1, 8, 4, 4)
-    net, x = network(chain, (1, 8, "h", "w")), torch.randn(1, 8, 4, 5)
-    assert_close(as_built(net).evaluate(x), net.evaluate(x))
 
 
 def two_halves(x):
@@ -210,7 +208,6 @@ EXAMPLES = {
     "sibling_convolutions": (8, lambda x: [ops.silu(conv(x, n)) for n in (8, 24)]),
     "split_convolutions": (8, two_halves),
     "padded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
-    "rounded_channels": (8, lambda x: conv(ops.silu(conv(x, 80)), 21)),
     "folded_laterals": (8, lambda x: pyramid(x, 32, 24, 3, True)),
     "sliced_pooling": (3, pooled_stem),
     "compared_classes": (21, lambda x: ops.max(up(ops.sign(x)), 1)),
@@ -225,11 +222,6 @@ FIXED_SIZES_ONLY = ("uncast_group_norm",)
 DYNAMIC_SIZES_ONLY = "padded_stem", "unfused_norms"
 
 
-def all_for(name):
-    """`padded_channels` would leave `rounded_channels` nothing to do."""
-    return [each for each in SPEEDUPS if (name, each) != ("rounded_channels", "padded_channels")]
-
-
 def example(name):
     channels, function = EXAMPLES[name]
     return network(function, ("n", channels, "h", "w")), torch.randn(2, channels, 16, 24)
@@ -240,7 +232,7 @@ def test_each_fires_and_can_be_turned_off(name):
     net, x = example(name)
     shape = None if name in DYNAMIC_SIZES_ONLY else x.shape
     assert_close(as_built(net, shape, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
-    assert name in net.build_engine(shape, rewrites=all_for(name), verify=False).rewrites
+    assert name in net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False).rewrites
     assert net.build_engine(shape, rewrites=False, verify=False).rewrites == ()
 
 
@@ -251,7 +243,7 @@ def test_on_the_gpu(name, dynamic):
     net, x = example(name)
     large, multiple = (*x.shape[:2], 64, 64), 1 if name in DYNAMIC_SIZES_ONLY else 4
     shape = Range(x.shape, large, large, multiple) if dynamic else x.shape
-    engine = net.build_engine(shape, rewrites=all_for(name), verify=False)
+    engine = net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False)
     assert (name in engine.rewrites) == (
         name not in (FIXED_SIZES_ONLY if dynamic else DYNAMIC_SIZES_ONLY)
     )

@@ -16,7 +16,6 @@ from tests.specializer.support import RANGE, A, B, C, builders, small, states
 from tests.support.checks import assert_close, network
 from tests.support.trained import TRAINED
 from trtdsl import Range, TrtDslError, TrtDslWarning, ops
-from trtdsl.compile.check_fixed import check_fixed
 from trtdsl.engine import dispatcher_of, engine_of, executor_of
 from trtdsl.specializer.dispatcher import Dispatcher
 
@@ -110,13 +109,11 @@ def test_a_builder_that_cannot_see_the_gpu_checks_nothing_so_gives_nothing(monke
 
 
 def test_pytorch_decides_where_the_two_plans_differ():
-    dynamic, fixed = (
-        [dispatcher_of(small(seed)[0].build_engine(shape, verify=False)) for seed in (0, 1)]
-        for shape in (RANGE, A)
-    )
-    check_fixed(fixed[0].main.program, dynamic[0].origin, (A,), dynamic[1].main.program)
-    with pytest.raises(TrtDslError, match="differs from PyTorch's"):
-        check_fixed(fixed[1].main.program, dynamic[0].origin, (A,), dynamic[0].main.program)
+    """The plan of the fixed shape is right, and the dynamic one is another network's."""
+    origin = dispatcher_of(small(1)[0].build_engine(RANGE, verify=False)).origin
+    engine = engine_of(Dispatcher(executor_of(small()[0].build_engine(RANGE)), origin))
+    engine.specialize(A)
+    assert ran(engine, A, seed=1) == A
 
 
 @pytest.mark.parametrize("with_torch", [True, False])

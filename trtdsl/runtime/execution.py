@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from trtdsl.backend.capabilities import Fault
@@ -22,10 +23,10 @@ _MAX_SHAPE_CHANGES = 100
 class Execution:
     """Its methods need the GPU's context to be current."""
 
-    def __init__(self, plan: LoadedPlan, specialises: bool, stream: int) -> None:
-        """If it `specialises`, TensorRT-RTX compiles kernels for each shape that it is given."""
-        self.plan, self.specialises, self._stream = plan, specialises, stream
+    def __init__(self, plan: LoadedPlan, stream: int) -> None:
+        self.plan, self._stream = plan, stream
         self._context: Any = None
+        self._specialises: bool | None = None
         self.shapes: InputShapes | None = None
         self.output_shapes: dict[str, tuple[int, ...]] = {}
         self._shape_changes = self._scratch_needed = 0
@@ -37,7 +38,7 @@ class Execution:
         self.shapes = self._scratch = None
         self.drop_graphs()
         given = dict(zip(self.plan.inputs, shapes, strict=True))
-        context = self._usable_context()
+        context = self._context_for(given)
         profile = choose_range(self.plan.inputs, given)
         with self.plan.lock, errors_logged(any_thread=False) as errors:
             if profile != context.active_optimization_profile:
@@ -91,12 +92,14 @@ class Execution:
         with self.plan.lock:
             del self._context
 
-    def _usable_context(self) -> Any:
+    def _context_for(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
         self._shape_changes += 1
         leaks = Fault.SHAPE_CHANGE_LEAK in self.plan.release.capabilities.faults
-        if self._context is None or (leaks and self._shape_changes % _MAX_SHAPE_CHANGES == 0):
+        is_due = leaks and self._shape_changes % _MAX_SHAPE_CHANGES == 0
+        specialise = self.plan.may_specialise(shapes)
+        if is_due or specialise != self._specialises:
             with self.plan.lock:
-                self._context = self.plan.new_context(self.specialises)
+                self._context, self._specialises = self.plan.new_context(specialise), specialise
         return self._context
 
     def _capture(self, addresses: tuple[int, ...]) -> Any:
@@ -119,7 +122,7 @@ class Execution:
             if not self._enqueue(addresses):
                 raise TrtDslError(f"{self.plan.release} failed to run the engine.{quote(errors)}")
         if self.plan.kernels:
-            self.plan.kernels.have_run(self.shapes if self.specialises else None)
+            self.plan.kernels.have_run(self.shapes)
 
     def _remember(self, addresses: tuple[int, ...], graph: Any) -> None:
         self._graphs[addresses] = graph

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 from trtdsl.arrays import Array
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes, Port
 from trtdsl.runtime.exchange import Library
+from trtdsl.runtime.lane import Lane
 from trtdsl.runtime.loaded import LoadedPlan
 from trtdsl.runtime.pool import ClosedError, Pool
 from trtdsl.runtime.streams import relaxed_capture
@@ -54,7 +56,11 @@ class Executor:
     def warm_up(self, shapes: InputShapes) -> None:
         """Load a program of fixed shapes, so that no call has to wait for that."""
         with relaxed_capture(self.pool.gpu):
-            self.plan.warm_up(shapes, max(len(self.pool.lanes), 1))
+            plan, lanes = self.plan, max(len(self.pool.lanes), 1)
+            plan.make_spare_contexts(lanes)
+            if plan.kernels and not plan.kernels.are_complete(shapes):
+                with closing(Lane(plan.gpu)) as lane:
+                    lane.rehearse(plan, shapes)
 
     def run_to_host(self, inputs: Mapping[str, Any], poison: int | None = None) -> dict[str, Array]:
         return self.pool.run_to_host(self.plan, inputs, poison)

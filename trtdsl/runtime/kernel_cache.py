@@ -18,6 +18,7 @@ class KernelCache:
         self.lock = threading.RLock()
         self._entry = entry
         self._cache: Any = None
+        self._was_read = False
         self._known_shapes: set[Hashable] = set()
 
     def saved(self) -> bytes:
@@ -28,8 +29,15 @@ class KernelCache:
             if self._cache is None:
                 self._cache = runtime_config.create_runtime_cache()
                 if saved := self.saved() or bundled:
-                    self._cache.deserialize(saved)
+                    self._was_read = bool(self._cache.deserialize(saved))
             runtime_config.set_runtime_cache(self._cache)
+
+    def are_complete(self, shapes: Hashable) -> bool:
+        """For a plan of these fixed shapes. What was read has all, and needn't be saved again."""
+        with self.lock:
+            if self._was_read:
+                self._known_shapes.add(shapes)
+            return shapes in self._known_shapes
 
     def have_run(self, shapes: Hashable) -> None:
         """New shapes may compile new kernels. They are saved at the 1st, 2nd, 4th and so on."""

@@ -6,7 +6,7 @@ import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,6 @@ _RETURNS, _HISTORY = 8, 256
 """A shape gets an execution of its own once it has made up 8 of the last 256 changes."""
 
 
-class Task(NamedTuple):
-    plan: LoadedPlan
-    shapes: InputShapes
-    specialises: bool
-
-
 class Lane:
     """The plans that run in it share its memory. Its methods need the GPU's context."""
 
@@ -45,7 +39,7 @@ class Lane:
         self._executions: list[Execution] = []
         """The one in use comes last, and the one unused for longest first."""
         self._changes: deque[InputShapes] = deque(maxlen=_HISTORY)
-        self._task: Task | None = None
+        self._set_for: tuple[LoadedPlan, InputShapes] | None = None
         self._scratch = Buffer(gpu)
         self._device: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
         self._pinned: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
@@ -62,30 +56,29 @@ class Lane:
     def _plan(self) -> LoadedPlan:
         return self._executions[-1].plan
 
-    def is_set_for(self, task: Task) -> bool:
-        return task == self._task
+    def is_set_for(self, plan: LoadedPlan, shapes: InputShapes) -> bool:
+        return (plan, shapes) == self._set_for
 
-    def set_for(self, task: Task) -> None:
-        self._task = None
-        execution = self._execution_for(task)
+    def set_for(self, plan: LoadedPlan, shapes: InputShapes) -> None:
+        self._set_for = None
+        execution = self._execution_for(plan, shapes)
         self._executions.sort(key=lambda other: other is execution)
-        if execution.shapes != task.shapes:
-            self._changes.append(task.shapes)
-            execution.set_shapes(task.shapes)
+        if execution.shapes != shapes:
+            self._changes.append(shapes)
+            execution.set_shapes(shapes)
         execution.work_in(self._scratch)
-        self._task = task
+        self._set_for = plan, shapes
 
-    def _execution_for(self, task: Task) -> Execution:
+    def _execution_for(self, plan: LoadedPlan, shapes: InputShapes) -> Execution:
         """A change of shape costs an execution its graphs, but a new one costs far more, once."""
-        plan, shapes, specialises = task
-        alike = [e for e in self._executions if (e.plan, e.specialises) == (plan, specialises)]
-        for execution in alike:
+        own = [execution for execution in self._executions if execution.plan is plan]
+        for execution in own:
             if execution.shapes == shapes:
                 return execution
-        has_room = len(alike) < _MAX_EXECUTIONS and plan.shares_ranges
-        if alike and not (has_room and self._changes.count(shapes) >= _RETURNS):
-            return alike[0]
-        self._executions.append(Execution(plan, specialises, self.stream))
+        has_room = len(own) < _MAX_EXECUTIONS and plan.shares_ranges
+        if own and not (has_room and self._changes.count(shapes) >= _RETURNS):
+            return own[0]
+        self._executions.append(Execution(plan, self.stream))
         return self._executions[-1]
 
     def forget(self, plan: LoadedPlan | None) -> None:
@@ -93,7 +86,7 @@ class Lane:
         with self.lock:
             gone = [each for each in self._executions if plan in (None, each.plan)]
             self._executions = [each for each in self._executions if each not in gone]
-            self._task = None
+            self._set_for = None
             for execution in gone:
                 execution.drop_graphs()
         for execution in gone:
@@ -119,9 +112,15 @@ class Lane:
 
     def with_data(self, plan: LoadedPlan, inputs: Mapping[str, Array]) -> tuple[int, ...]:
         """Set it for these inputs and upload them. Returns the addresses to launch it on."""
-        shapes = tuple(inputs[name].shape for name in plan.inputs)
-        self.set_for(Task(plan, shapes, plan.may_specialise(shapes)))
+        self.set_for(plan, tuple(inputs[name].shape for name in plan.inputs))
         return *(self.upload(name, inputs[name]) for name in plan.inputs), *self.own_outputs(None)
+
+    def rehearse(self, plan: LoadedPlan, shapes: InputShapes) -> None:
+        """Run on zeros, to have TensorRT do all that it leaves to a first run."""
+        ports = zip(plan.inputs.items(), shapes, strict=True)
+        zeros = {name: np.zeros(shape, numpy_type(port.dtype)) for (name, port), shape in ports}
+        self.launch(self.with_data(plan, zeros))
+        self.synchronise()
 
     def own_outputs(self, poison: int | None) -> list[int]:
         """Addresses for results that go to the host. `poison` fills them and the scratch first."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.backend.log import errors_logged, quote
@@ -11,12 +12,11 @@ from trtdsl.backend.release import release_for
 from trtdsl.errors import TrtDslError
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.program import Program
-from trtdsl.program.shapes import InputShapes, Port, Range
+from trtdsl.program.shapes import Port, Range
 from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
 from trtdsl.runtime.kernel_cache import kernel_cache_of
 
 _DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
-_MAX_SEEN = 4096
 
 
 class LoadedPlan:
@@ -49,31 +49,18 @@ class LoadedPlan:
             if self.engine is None:
                 raise _error(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
-        is_fixed = all(-1 not in port.shape for port in self.inputs.values())
-        self._has_one_set_of_kernels = is_fixed or self.kernels is None
-        self._seen: dict[InputShapes, bool] = {}
 
-    def may_specialise(self, shapes: InputShapes) -> bool:
+    def may_specialise(self, shapes: Mapping[str, Sequence[int]]) -> bool:
         """Whether kernels that are compiled for these shapes would be safe to reuse."""
-        if self._has_one_set_of_kernels:
+        if self.kernels is None:
             return True
         least = self.description.specialised_from
         return least is not None and all(
             size >= least
-            for shape, port in zip(shapes, self.inputs.values(), strict=True)
-            for size, declared in zip(shape[1:], port.shape[1:], strict=True)
+            for name, shape in shapes.items()
+            for size, declared in zip(shape[1:], self.inputs[name].shape[1:], strict=True)
             if declared == -1
         )
-
-    def specialises_next(self, shapes: InputShapes) -> bool:
-        """For the call that is about to run. A shape's first doesn't wait for its own kernels."""
-        if self._has_one_set_of_kernels:
-            return True
-        if (answer := self._seen.get(shapes)) is None:
-            if len(self._seen) >= _MAX_SEEN:
-                self._seen.clear()
-            self._seen[shapes] = self.may_specialise(shapes)
-        return bool(answer)
 
     def new_context(self, specialise: bool) -> Any:
         with self.lock, errors_logged() as errors:
@@ -91,11 +78,9 @@ class LoadedPlan:
             )
         return context
 
-    def warm_up(self, shapes: InputShapes, contexts: int) -> None:
-        """For a plan of fixed shapes, do now what would hold up its first calls."""
-        self._spare_contexts = [self.new_context(True) for _ in range(contexts)]
-        if self.kernels:
-            self.kernels.have_run(shapes)
+    def make_spare_contexts(self, count: int) -> None:
+        """For a plan of fixed shapes."""
+        self._spare_contexts = [self.new_context(True) for _ in range(count)]
 
     def layer_names(self) -> list[str]:
         with self.gpu.context:

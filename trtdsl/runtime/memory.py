@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import platform
 import weakref
 from typing import Any
 
@@ -47,6 +48,12 @@ class Buffer:
 def _free(gpu: Gpu, address: int, pinned: bool) -> None:
     with gpu.context:
         (driver().cuMemFreeHost if pinned else driver().cuMemFree)(address)
+
+
+def trim_heap() -> None:
+    """What a plan's contexts free is too scattered for glibc to give it back unasked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class DeviceArray:

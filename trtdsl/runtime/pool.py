@@ -8,15 +8,14 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from trtdsl.arrays import Array, numpy_type
+from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.program.program import Program
 from trtdsl.runtime.cuda import Gpu, call, find_gpu
 from trtdsl.runtime.exchange import Library, OnDevice
-from trtdsl.runtime.lane import Lane, Task
+from trtdsl.runtime.lane import Lane
 from trtdsl.runtime.loaded import LoadedPlan
+from trtdsl.runtime.memory import trim_heap
 from trtdsl.runtime.streams import capture_under_way, context_of, order, relaxed_capture
 
 
@@ -60,6 +59,7 @@ class Pool:
                     lane.forget(plan)
                 self._plans.remove(plan)
                 plan.close()
+            trim_heap()
         finally:
             self._leave()
 
@@ -120,10 +120,9 @@ class Pool:
     @contextmanager
     def _lane(self, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
         shapes = tuple(data.shape for data in inputs.values())
-        task = Task(plan, shapes, plan.specialises_next(shapes))
         with self._changed:
             self._enter()
-            ready = [lane for lane in self._idle if lane.is_set_for(task)] or self._idle
+            ready = [lane for lane in self._idle if lane.is_set_for(plan, shapes)] or self._idle
             if lane := ready[-1] if ready else None:
                 self._idle.remove(lane)
         try:
@@ -133,9 +132,9 @@ class Pool:
             with lane.lock:
                 if plan.is_unloaded:
                     raise ClosedError
-                if not lane.is_set_for(task):
+                if not lane.is_set_for(plan, shapes):
                     with self.gpu.context:
-                        lane.set_for(task)
+                        lane.set_for(plan, shapes)
                 yield lane
         finally:
             self._leave(lane)
@@ -150,7 +149,8 @@ class Pool:
                 "A CUDA graph can hold neither an engine that loops, as NMS does, nor an input "
                 "that comes by way of the host. Make this call outside the capture."
             )
-        key = capture, plan, *(data.shape for data in inputs.values())
+        shapes = tuple(data.shape for data in inputs.values())
+        key = capture, plan, shapes
         with self._kept_open(), relaxed_capture(self.gpu):
             with self._changed:
                 if plan.is_unloaded:
@@ -158,13 +158,8 @@ class Pool:
                 plan.is_captured = True
             if (lane := self._captured.get(key)) is None:
                 lane = self._captured[key] = Lane(self.gpu)
-            if not lane.is_captured:  # TensorRT's first run does what a capture can't hold
-                zeros = {
-                    name: np.zeros(data.shape, numpy_type(plan.inputs[name].dtype))
-                    for name, data in inputs.items()
-                }
-                lane.launch(lane.with_data(plan, zeros))
-                lane.synchronise()
+            if not lane.is_captured:
+                lane.rehearse(plan, shapes)
                 lane.is_captured = True
             yield lane
 

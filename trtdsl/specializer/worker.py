@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
@@ -153,9 +154,11 @@ def _do(job: _Job) -> Program:
         )
     for path in job.libraries:
         plugins.load_library(job.origin.options.release, path)
-    program = job.unchecked or build_program(*job.origin.fixed(job.shapes), {})
+    graph, options = job.origin.fixed(job.shapes)
+    built = ThreadPoolExecutor(1).submit(lambda: job.unchecked or build_program(graph, options, {}))
     if job.gpu:
-        check_fixed(program, job.origin, job.shapes, job.dynamic)
+        check_fixed(job.origin, job.shapes, job.dynamic, built)
+    program = built.result()
     if job.entry:
         job.entry.write(program.plan)
     return replace(program, gpu=job.gpu)

@@ -16,7 +16,7 @@ from trtdsl.passes.speed.copied_concats import copied_concats
 from trtdsl.passes.speed.folded_laterals import folded_laterals
 from trtdsl.passes.speed.packed_deconvolution import packed_deconvolution
 from trtdsl.passes.speed.packed_stem import packed_stem
-from trtdsl.passes.speed.padded_channels import padded_channels, rounded_channels
+from trtdsl.passes.speed.padded_channels import padded_channels
 from trtdsl.passes.speed.padded_stem import padded_stem
 from trtdsl.passes.speed.sibling_convolutions import sibling_convolutions
 from trtdsl.passes.speed.sliced_pooling import sliced_pooling
@@ -46,7 +46,6 @@ SPEEDUPS: dict[str, Pass] = {
         sibling_convolutions,
         split_convolutions,
         padded_channels,
-        rounded_channels,
         copied_concats,
         wide_pointwise,
         uncast_group_norm,
@@ -57,7 +56,7 @@ SPEEDUPS: dict[str, Pass] = {
 
 _DOUBTFUL = pointwise_before_upsampling, sibling_convolutions, copied_concats
 _FOR_FIXED_MAPS = packed_stem, packed_deconvolution, padded_channels
-_FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions, rounded_channels
+_FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions
 
 
 def default_speedups(capabilities: Capabilities, precision: Precision, graph: Graph) -> list[str]:

@@ -1,6 +1,7 @@
 """With run-time sizes, a few small grouped convolutions become plain ones, mostly of zeros.
 
 One that is grouped denies the whole plan the kernels that TensorRT-RTX compiles for each shape.
+The plain ones then want their channels in whole steps.
 """
 
 import numpy as np
@@ -10,6 +11,7 @@ from trtdsl.graph.size import substitute, variables
 from trtdsl.ops.convolution import Conv
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.speed.packing import count_pixels
+from trtdsl.passes.speed.padded_channels import rounded_channels
 
 _MOST_GROWTH = 1.5
 """Of the arithmetic of all the network's convolutions, and of their weights."""
@@ -22,7 +24,8 @@ def ungrouped_convolutions(graph: Graph) -> Graph:
         usual = substitute(pixels, dict.fromkeys(variables(pixels), 512))
         costs = np.array([usual, 1], float) * conv.op.weight.size
         before, after = before + costs, after + costs * conv.op.groups
-    return _ungrouped(graph) if all(after <= _MOST_GROWTH * before) else graph
+    pays = any(after > before) and all(after <= _MOST_GROWTH * before)
+    return rounded_channels(_ungrouped(graph)) if pays else graph
 
 
 @rule(Pattern(Conv))
