@@ -52,20 +52,26 @@ def prepare(name: str, _: contextlib.ExitStack, few: Any) -> tuple[list[Any], di
         example = {"image": noise(shape or shapes[0], "float32")}
         return engine_from_module(model, example, *resolve(graph_of(net), shape, Options()))
 
-    fixed = [net.build_engine(shape, verify=False) for shape in shapes]
-    dynamic, parsers_dynamic = net.build_engine(specialize=False), parsed(None)
-    groups: list[dict[Any, Timer]] = [{}, {}, {}, {}]
-    for index, (batch, x) in enumerate(zip(BATCHES, xs, strict=False)):
-        rivals = {"fixed": fixed[index], "parser": parsed(x.shape)}
-        rivals |= {"dynamic": dynamic, "parser's dynamic": parsers_dynamic}
-        groups[index] |= {(way, batch): calls(rival, x) for way, rival in rivals.items()}
-    groups[3] = {("alone", n): calls(fixed[n], x, 1) for n, x in enumerate(xs)}
+    dynamic, parsers_dynamic = trtdsl.Engine(engine.plan), parsed(None)
+    groups: list[dict[Any, Timer]] = []
+    for batch, x in zip(BATCHES, xs, strict=False):
+        rivals = {
+            "parser": parsed(x.shape),
+            "dynamic": dynamic,
+            "parser's dynamic": parsers_dynamic,
+        }
+        groups.append({(way, batch): calls(rival, x) for way, rival in rivals.items()})
     engine.specialize()
-    groups[2] = {("in turn", n): calls(engine, x, 1) for n, x in enumerate(xs)}
-    groups[2] |= groups.pop()
+    if not all(program.state == "ready" for program in engine.programs):
+        raise RuntimeError(engine.programs)
+    net.metadata.clear()  # so that plans which are otherwise the same are compiled only once
+    fixed = [net.build_engine(shape, verify=False) for shape in shapes]
+    groups.append({("in turn", n): calls(engine, x, 1) for n, x in enumerate(xs)})
+    groups[-1] |= {("alone", n): calls(fixed[n], x, 1) for n, x in enumerate(xs)}
     facts = {}
     for index, (batch, x) in enumerate(zip(BATCHES, xs, strict=False)):
         groups[index]["one line", batch] = calls(engine, x)
+        groups[index]["fixed", batch] = calls(fixed[index], x)
         with few:
             data = {"image": x.cpu().numpy()}
             expected = run_module(copy.deepcopy(model).cuda(), data, len(net.outputs))
@@ -74,6 +80,7 @@ def prepare(name: str, _: contextlib.ExitStack, few: Any) -> tuple[list[Any], di
             results = each(data)
             results = results.values() if isinstance(results, dict) else [results]
             facts[way, batch] = max(map(difference, results, expected))
+    print(f"{name} is ready.", flush=True)
     return groups, facts
 
 

@@ -12,28 +12,31 @@ from typing import Any
 
 import cuda.bindings.driver  # noqa: F401
 import numpy as np
+import psutil
 import tensorrt_rtx  # noqa: F401
 import torch
 from memory import memory
 
+import trtdsl
 from trtdsl import load_engine, models
 
 _BETWEEN_CALLS = 0.02
 
 
 def many_sizes(engine: Any, batch: int) -> tuple[float, ...]:
-    """The seconds for 300 sizes, and how much memory the second half adds. The largest has run."""
+    """The seconds for 300 sizes, the most host memory in each half, and the GPU's growth."""
     sizes = random.Random(0).sample(list(itertools.product(range(224, 800, 32), repeat=2)), 300)
-    seconds, levels = 0.0, []
-    for half in (sizes[:150], sizes[150:]):
-        for size in half:
-            x = np.zeros((batch, 3, *size), np.float32)
-            start = time.perf_counter()
-            engine(x)
-            seconds += time.perf_counter() - start
-        print(f"{sys.argv[1]}: {seconds:.0f} s, {memory()} MiB", file=sys.stderr)
-        levels.append(memory())
-    return seconds, *np.subtract(levels[1], levels[0])
+    seconds, levels, before = 0.0, [], memory()[1]
+    for count, size in enumerate(sizes, 1):
+        x = np.zeros((batch, 3, *size), np.float32)
+        start = time.perf_counter()
+        engine(x)
+        seconds += time.perf_counter() - start
+        levels.append(psutil.Process().memory_info().rss / 2**30)
+        if count % 50 == 0:
+            so_far = f"{count} sizes, {seconds:.0f} s, {max(levels[-50:]):.1f} GiB at most"
+            print(f"{trtdsl.__path__[0]}: {so_far}, {memory()[1] - before} MiB", file=sys.stderr)
+    return seconds, max(levels[:150]), max(levels[150:]), memory()[1] - before
 
 
 def until_switched(engine: Any, x: torch.Tensor) -> tuple[float, list[float]]:
@@ -67,6 +70,7 @@ def main(model: str, shape: str, *steps: str) -> None:
         facts["meanwhile"] = list(np.percentile(since_queued, [50, 99, 100]))
     for path in (step for step in steps if step.endswith(".trtdsl")):
         engine.save(path)
+    print(model, shape, facts, file=sys.stderr)
     print(json.dumps(facts))
 
 

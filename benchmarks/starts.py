@@ -49,7 +49,7 @@ def sizes(name: str, batch: int, folder: Path, baseline: Path | None) -> list[ob
             return ""
         cache, shape = folder / f"{name} {batch} {way}", [batch, 3, 800, 800]
         facts = start(package, cache, folder / f"{name}.pt", shape, "sizes")
-        return "{:.0f} s, {:+.0f} MiB, {:+.0f} MiB".format(*facts["sizes"])
+        return "{:.0f} s; {:.1f} and {:.1f} GiB; {:+.0f} MiB".format(*facts["sizes"])
 
     with ThreadPoolExecutor(2) as both:
         return [name, batch, *both.map(run, ("cache", "former"), (_ROOT, baseline))]
@@ -60,7 +60,7 @@ _HEADERS = {
         *("Cold, s", "Baseline's", "Then to its own plan, s"),
         *("Calls meanwhile: median, p99, most, ms", "Warm cache, s", "Bundle, s"),
     ],
-    sizes: ["300 sizes, and what the second half adds on the host and the GPU", "Baseline's"],
+    sizes: ["300 sizes; the host's peak in each half; growth on the GPU", "Baseline's"],
 }
 
 

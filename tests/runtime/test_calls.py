@@ -32,7 +32,7 @@ def truth(x):
 def engine():
     net = network(lambda x: ops.relu(ops.conv2d(x, WEIGHT, padding=1)), ("n", 3, "h", "w"))
     shape = Range((1, 3, 4, 4), (2, 3, 16, 16), (4, 3, 64, 64))
-    with net.build_engine(shape, "fp32") as built:
+    with net.build_engine(shape, "fp32", specialize=False) as built:
         yield built
 
 
@@ -104,7 +104,9 @@ def test_shapes_that_take_turns_keep_their_graphs():
         return ops.conv2d(ops.relu(ops.conv2d(x, WEIGHT)), WEIGHT.transpose(0, 1), padding=1)
 
     net = network(two_layers, (1, 3, "h", "w"))
-    engine = net.build_engine(Range((1, 3, 4, 4), (1, 3, 8, 8), (1, 3, 512, 512)), "fp32")
+    engine = net.build_engine(
+        Range((1, 3, 4, 4), (1, 3, 8, 8), (1, 3, 512, 512)), "fp32", specialize=False
+    )
 
     def graphs_in(sides):
         before = launches(engine)
@@ -176,6 +178,20 @@ def test_kernels_outlive_an_engine_without_keeping_it(engine, x):
     with trtdsl.Engine(engine.plan) as second:
         assert_close(second(x), truth(x))
         assert executor_of(second).plan.kernels is compiled
+
+
+def test_the_kernels_of_shapes_that_came_once_are_let_go(engine, monkeypatch):
+    monkeypatch.setattr(kernel_cache, "_MOST_NEW_SHAPES", 3)
+    loaded, xs = trtdsl.Engine(engine.plan), [torch.ones(1, 3, 5, n) for n in range(5, 13)]
+
+    def plan_after_a_pass():
+        assert_close(list(loaded.stream(xs)), [truth(x) for x in xs])
+        return executor_of(loaded).plan
+
+    first = executor_of(loaded).plan
+    plan_after_a_pass()
+    assert first.is_unloaded
+    assert plan_after_a_pass() is plan_after_a_pass()
 
 
 def test_weights_whose_owner_is_dropped_before_the_build(x):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -12,6 +12,7 @@ from trtdsl.arrays import Array
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes, Port
 from trtdsl.runtime.exchange import Library
+from trtdsl.runtime.kernel_cache import KernelCache
 from trtdsl.runtime.lane import Lane
 from trtdsl.runtime.loaded import LoadedPlan
 from trtdsl.runtime.pool import ClosedError, Pool
@@ -63,12 +64,12 @@ class Executor:
                     lane.rehearse(plan, shapes)
 
     def run_to_host(self, inputs: Mapping[str, Any], poison: int | None = None) -> dict[str, Array]:
-        return self.pool.run_to_host(self.plan, inputs, poison)
+        return self._run(lambda plan: self.pool.run_to_host(plan, inputs, poison))
 
     def run_on_device(
         self, inputs: Mapping[str, Any], library: Library, stream: int
     ) -> dict[str, Any]:
-        return self.pool.run_on_device(self.plan, inputs, library, stream)
+        return self._run(lambda plan: self.pool.run_on_device(plan, inputs, library, stream))
 
     def close(self) -> None:
         with self._lock:
@@ -77,6 +78,26 @@ class Executor:
             self._close_pool()
         elif plan:
             self.pool.unload(plan)
+
+    def _run(self, work: Callable[[LoadedPlan], dict[str, Any]]) -> dict[str, Any]:
+        while True:
+            plan = self.plan
+            if plan.kernels and plan.kernels.is_overgrown and not plan.is_captured:
+                self._shed_kernels(plan, plan.kernels)
+                continue
+            try:
+                return work(plan)
+            except ClosedError:
+                if plan is self._plan:  # else another thread has just put it away
+                    raise
+
+    def _shed_kernels(self, plan: LoadedPlan, kernels: KernelCache) -> None:
+        with self._lock:
+            if plan is not self._plan:
+                return
+            self._plan = None
+            kernels.start_again()
+        self.pool.unload(plan)
 
     def __enter__(self) -> Executor:
         return self

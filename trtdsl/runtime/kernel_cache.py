@@ -12,6 +12,10 @@ from trtdsl.backend.release import Release
 from trtdsl.cache import CacheEntry, cache_folder
 from trtdsl.runtime.cuda import Gpu
 
+_MOST_SAVED_SHAPES = 8
+_MOST_NEW_SHAPES = 32
+"""Compiling for a shape keeps some 100 MB of host memory, for as long as the kernels are kept."""
+
 
 class KernelCache:
     def __init__(self, entry: CacheEntry) -> None:
@@ -20,17 +24,30 @@ class KernelCache:
         self._cache: Any = None
         self._was_read = False
         self._known_shapes: set[Hashable] = set()
+        self._new_shapes = 0
+
+    @property
+    def is_overgrown(self) -> bool:
+        """A shape counts only once, so a set of them that keeps coming back stays compiled."""
+        return self._new_shapes >= _MOST_NEW_SHAPES
 
     def saved(self) -> bytes:
         return self._entry.read() or b""
 
-    def attach_to(self, runtime_config: Any, bundled: bytes) -> None:
+    def attach_to(self, runtime_config: Any, bundled: bytes) -> Any:
+        """Returns what has to be kept for as long as the config."""
         with self.lock:
             if self._cache is None:
                 self._cache = runtime_config.create_runtime_cache()
                 if saved := self.saved() or bundled:
                     self._was_read = bool(self._cache.deserialize(saved))
             runtime_config.set_runtime_cache(self._cache)
+            return self._cache
+
+    def start_again(self) -> None:
+        """From those on disk. The present ones go with the last plan that was loaded with them."""
+        with self.lock:
+            self._cache, self._new_shapes = None, 0
 
     def are_complete(self, shapes: Hashable) -> bool:
         """For a plan of these fixed shapes. What was read has all, and needn't be saved again."""
@@ -40,11 +57,17 @@ class KernelCache:
             return shapes in self._known_shapes
 
     def have_run(self, shapes: Hashable) -> None:
-        """New shapes may compile new kernels. They are saved at the 1st, 2nd, 4th and so on."""
+        """New shapes may compile new kernels. They are saved at the 1st, 2nd, 4th and 8th."""
         with self.lock:
             if shapes not in self._known_shapes:
                 self._known_shapes.add(shapes)
-                if len(self._known_shapes).bit_count() == 1:
+                self._new_shapes += 1
+                count = len(self._known_shapes)
+                if (
+                    count.bit_count() == 1
+                    and count <= _MOST_SAVED_SHAPES
+                    and self._cache is not None
+                ):
                     self._entry.write(bytes(self._cache.serialize()))
 
 

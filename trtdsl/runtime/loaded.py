@@ -34,6 +34,7 @@ class LoadedPlan:
         """Whether a CUDA graph of the user's runs it, so that it has to stay on the GPU."""
         self._bundled_kernels = program.kernels if program.gpu == str(gpu) else b""
         self._spare_contexts: list[Any] = []
+        self._in_use: list[Any] = []
         self._configs: dict[bool, Any] = {}
         """By whether they let TensorRT-RTX compile kernels for each shape."""
         with gpu.context, errors_logged() as errors:
@@ -68,7 +69,8 @@ class LoadedPlan:
                 return self._spare_contexts.pop()
             if self.kernels and specialise not in self._configs:
                 self._configs[specialise] = self.release.new_runtime_config(self.engine, specialise)
-                self.kernels.attach_to(self._configs[specialise], self._bundled_kernels)
+                config = self._configs[specialise]
+                self._in_use.append(self.kernels.attach_to(config, self._bundled_kernels))
             context = self.release.new_context(self.engine, self._configs.get(specialise))
         if context is None:
             raise _error(
@@ -91,7 +93,7 @@ class LoadedPlan:
 
     def close(self) -> None:
         with self.gpu.context:
-            del self._spare_contexts, self._configs, self.engine, self._runtime
+            del self._spare_contexts, self._configs, self._in_use, self.engine, self._runtime
 
     def _ports(self) -> tuple[dict[str, Port], dict[str, Port]]:
         inputs, outputs = {}, {}
