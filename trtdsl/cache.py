@@ -27,13 +27,13 @@ class CacheEntry:
         self._checksum = b""
 
     def read(self) -> bytes | None:
-        with suppress(OSError):
-            content = self._path.read_bytes()
-            if content[:4] == _checksum(content[4:]):
-                self._checksum = content[:4]
+        with suppress(OSError), self._path.open("rb", buffering=0) as file:
+            checksum, content = file.read(4), file.read()
+            if checksum == _checksum(content):
+                self._checksum = checksum
                 with suppress(OSError):
                     os.utime(self._path)
-                return content[4:]
+                return content
         return None
 
     def write(self, content: bytes) -> None:
