@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -133,6 +134,23 @@ def test_the_engine_cache(monkeypatch):
     for entry in Path(os.environ["TRTDSL_CACHE"], "engines").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert [count(), count()] == [6, 6]
+
+
+def test_a_change_to_trtdsls_own_code_is_a_miss(tmp_path):
+    shutil.copytree(ROOT / "trtdsl", tmp_path / "trtdsl", ignore=shutil.ignore_patterns("*.pyc"))
+    script = (
+        "import sys; sys.modules['torch'] = None; import trtdsl; net = trtdsl.Network();"
+        "net.output('y', -net.input('x', (4,))); net.build_engine()"
+    )
+
+    def entries():
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+        return len(list(Path(os.environ["TRTDSL_CACHE"], "engines").iterdir()))
+
+    assert [entries(), entries()] == [1, 1]
+    with (tmp_path / "trtdsl/passes/speed/packing.py").open("a") as file:
+        file.write("CHANGED = True\n")
+    assert entries() == 2
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -19,6 +19,10 @@ _kept: list[Any] = []
 """Libraries and creators, which the registry refers to but doesn't own."""
 
 
+def has_users_creators() -> bool:
+    return bool(_kept)
+
+
 def find_creator(release: Release, name: str, version: str, namespace: str) -> Any:
     creators = release.creators()
     if not (named := [creator for creator in creators if creator.name == name]):

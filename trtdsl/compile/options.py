@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from trtdsl.backend.release import Release, find_release
@@ -74,8 +74,6 @@ class Options:
         return gpu.context if (gpu := self.builder_gpu) else nullcontext()
 
     @property
-    def cache_key(self) -> tuple[object, ...]:
-        """Those that decide the plan."""
-        builder = str(self.release), str(self.builder_gpu), self.optimization_level
-        passes = self.precision, self.tf32, self.rewrites, list(SPEEDUPS)
-        return *builder, *passes, list(self.profiles), self.refittable
+    def deciding(self) -> Options:
+        """With defaults for those that leave the plan as it is."""
+        return replace(self, verify=True, cache=True, device=0, profiles=tuple(self.profiles))

@@ -11,14 +11,15 @@ from typing import Any
 from trtdsl import ops as ops  # decoding a graph needs every operator to be defined
 from trtdsl.arrays import Array
 from trtdsl.cache import CacheEntry
+from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
 from trtdsl.compile.plan import describe
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.saving import can_be_saved, decode_graph, encode_graph, fingerprint
+from trtdsl.graph.saving import can_be_saved, decode_graph, encode_graph
+from trtdsl.optional import has_torch
 from trtdsl.program.shapes import InputShapes, Range, ranges_of
 from trtdsl.runtime.cuda import gpu_name
-from trtdsl.version import __version__
 
 _STORED = "precision", "tf32", "verify", "rewrites", "refittable", "tensorrt", "optimization_level"
 """The options that belong to the engine, and not to the machine."""
@@ -52,7 +53,8 @@ class Origin:
 
     def cache_entry(self, shapes: InputShapes) -> CacheEntry | None:
         """For the plan of these shapes, once it has passed its check on this kind of GPU."""
-        return CacheEntry("engines", *self._key, shapes) if self.options.cache else None
+        gpu = gpu_name(self.options.device)
+        return entry_for("engines", self.graph, self._fixed_options, shapes, gpu, has_torch())
 
     def with_options(self, **changes: Any) -> Origin:
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
@@ -88,11 +90,6 @@ class Origin:
         """Timing rewrites beside an engine that is serving would measure only the disturbance."""
         rewrites = True if self.options.rewrites == "tune" else self.options.rewrites
         return dataclasses.replace(self.options, rewrites=rewrites, refittable=False)
-
-    @functools.cached_property
-    def _key(self) -> tuple[object, ...]:
-        options = self._fixed_options
-        return __version__, fingerprint(self.graph), options.cache_key, gpu_name(options.device)
 
 
 def _unpickled(header: Any, tensors: Any, device: int, cache: bool) -> Origin:

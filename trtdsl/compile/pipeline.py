@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from trtdsl.cache import CacheEntry
+from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan import build_program
 from trtdsl.compile.profiles import choose_profiles
@@ -12,12 +12,10 @@ from trtdsl.compile.tuning import tuned_speedups
 from trtdsl.compile.verify import can_verify, verify
 from trtdsl.errors import NoGpuError
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.saving import can_be_saved, fingerprint
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import ManyShapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.executor import Executor
-from trtdsl.version import __version__
 
 
 def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, Options]:
@@ -36,12 +34,10 @@ def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, O
 def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
     """The program comes in its executor, so one that was verified is on the GPU already."""
     verifies = options.verify and can_verify(graph)
-    entry = None
-    if options.cache and can_be_saved(graph):
-        checked_on = str(find_gpu(options.device)) if verifies else None
-        key = __version__, fingerprint(graph), options.cache_key, metadata, checked_on
-        if plan := (entry := CacheEntry("engines", *key)).read():
-            return Executor(Program.of(plan), options.device)
+    checked_on = str(find_gpu(options.device)) if verifies else None
+    entry = entry_for("engines", graph, options, metadata, checked_on)
+    if entry and (plan := entry.read()):
+        return Executor(Program.of(plan), options.device)
     executor = Executor(build_program(graph, options, metadata), options.device)
     if verifies:
         verify(executor, graph, options)

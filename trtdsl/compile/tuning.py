@@ -5,14 +5,13 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from trtdsl.cache import CacheEntry
+from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan import build_program
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import showing
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
-from trtdsl.graph.saving import fingerprint
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.runtime.cuda import find_gpu
 from trtdsl.runtime.executor import Executor
@@ -27,10 +26,8 @@ def tuned_speedups(graph: Graph, options: Options) -> list[str]:
 
     The choice is remembered for the architecture, whatever its weights.
     """
-    gpu, release = str(find_gpu(options.device)), str(options.release)
-    about = options.precision, options.tf32, options.profiles, list(SPEEDUPS)
-    entry = CacheEntry("tuning", fingerprint(graph, weights=False), gpu, release, about)
-    if saved := entry.read():
+    entry = entry_for("tuning", graph, options, str(find_gpu(options.device)), weights=False)
+    if entry and (saved := entry.read()):
         return list(json.loads(saved))
 
     def build(names: set[str]) -> Executor:
@@ -45,7 +42,8 @@ def tuned_speedups(graph: Graph, options: Options) -> list[str]:
             chosen, best, rival = chosen ^ {name}, rival, best
         rival.close()
     best.close()
-    entry.write(json.dumps(sorted(chosen)).encode())
+    if entry:
+        entry.write(json.dumps(sorted(chosen)).encode())
     return sorted(chosen)
 
 

@@ -26,8 +26,16 @@ from trtdsl.optional import has_torch
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.cuda import gpu_name
+from trtdsl.version import CODE_DIGEST
 
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_START = f"""import sys
+sys.path[:] = sys.argv[1:]
+from trtdsl.version import CODE_DIGEST
+if CODE_DIGEST != {CODE_DIGEST!r}:
+    sys.exit("trtdsl has changed on disk since this program started. Start the program again.")
+from {__name__} import serve
+serve()
+"""
 _NICENESS = 5
 _LENGTH_BYTES = 8
 
