@@ -1,5 +1,7 @@
 """Building with no GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorrt_rtx as trt
@@ -7,6 +9,7 @@ from torch import nn
 
 from tests.support.checks import as_built, network
 from trtdsl import Range, TrtDslError, models, ops
+from trtdsl.backend.log import errors_logged
 from weights.classic_unet import ClassicUNet
 
 
@@ -91,6 +94,20 @@ def test_a_failed_build_quotes_tensorrt_and_shows_the_line():
     net = network(lambda x: ops.raw(unsupported, x, shape=(1, 2, 11, 11)), (1, 2, 4, 4))
     with pytest.raises(TrtDslError, match=r"(?s)TensorRT: .*test_building.py.*ops.raw"):
         net.build_engine(precision="fp32")
+
+
+def test_a_thread_gets_no_error_of_anothers_failed_build():
+    def failing(_, network, x):
+        layer = network.add_deconvolution_nd(x, 2, (3, 3), trt.Weights(weight))
+        layer.num_groups = 3
+        return layer
+
+    weight = np.ones((2, 2, 3, 3), np.float32)
+    net = network(lambda x: ops.raw(failing, x, shape=(1, 2, 6, 6)), (1, 2, 4, 4))
+    with errors_logged() as bystanders, ThreadPoolExecutor(1) as other:
+        failure = other.submit(net.build_engine, precision="fp32").exception()
+    assert "group" in str(failure)
+    assert bystanders == []
 
 
 def test_weights_that_overflow_fp16_are_refused():

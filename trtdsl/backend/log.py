@@ -1,16 +1,17 @@
 """TensorRT's log, which is the only place where it says why something failed."""
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _log = logging.getLogger("trtdsl.tensorrt")
 _log.addHandler(logging.NullHandler())
-_listeners: dict[int, tuple[int | None, list[str]]] = {}
-"""Each with the thread that it listens to, or None for all."""
-_lock = threading.Lock()
+_own: ContextVar[tuple[list[str], ...]] = ContextVar("errors", default=())
+"""The lists that take this thread's errors, from the outermost `with` block inwards."""
+_outermost: dict[int, list[str]] = {}
+"""Those of all threads that also take the errors of TensorRT's own threads."""
 
 _HARMLESS = ("catchCudaError",)
 """TensorRT-RTX logs these as errors when it builds with no GPU."""
@@ -27,25 +28,28 @@ def make_logger(trt: Any) -> Any:
             level = logging.DEBUG
         _log.log(level, "%s", message)
         if level == logging.ERROR:
-            with _lock:
-                for thread, messages in _listeners.values():
-                    if thread in (None, threading.get_ident()):
-                        messages.append(message.strip())
+            waiting = list(_outermost.values())  # with two, there is no telling whose it is
+            for messages in _own.get() or (waiting if len(waiting) == 1 else ()):
+                messages.append(message.strip())
 
     return type("Logger", (trt.ILogger,), {"log": log})()
 
 
 @contextmanager
 def errors_logged(*, any_thread: bool = True) -> Iterator[list[str]]:
-    """The errors that TensorRT logs during the `with` block."""
+    """The errors that TensorRT logs for this thread's work during the `with` block.
+
+    Work that is handed to another thread has to take the `contextvars` along.
+    """
     messages: list[str] = []
-    with _lock:
-        _listeners[id(messages)] = None if any_thread else threading.get_ident(), messages
+    if any_thread and not _own.get():
+        _outermost[id(messages)] = messages
+    token = _own.set((*_own.get(), messages))
     try:
         yield messages
     finally:
-        with _lock:
-            del _listeners[id(messages)]
+        _own.reset(token)
+        _outermost.pop(id(messages), None)
 
 
 def quote(messages: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Running TensorRT's builder so that it shows its progress and Ctrl-C stops it."""
 
+import contextvars
 import sys
 import threading
 import time
@@ -60,7 +61,7 @@ def run_builder(
         if hasattr(trt, "IProgressMonitor"):
             config.progress_monitor = _monitor(trt, status, stop)
         try:
-            return worker.submit(build, owner).result()
+            return worker.submit(contextvars.copy_context().run, build, owner).result()
         finally:
             stop.set()
             worker.shutdown(wait=False)
