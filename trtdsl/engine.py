@@ -19,7 +19,13 @@ from trtdsl.program.plan_file import is_plan, read_plan
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port, Shapes, check_shape, shapes_of_a_call
 from trtdsl.runtime.cuda import LEGACY_STREAM, find_gpu
-from trtdsl.runtime.exchange import OnDevice, device_library, take_device, take_host
+from trtdsl.runtime.exchange import (
+    OnDevice,
+    as_torchs_stream,
+    device_library,
+    take_device,
+    take_host,
+)
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.runtime.streams import stream_handle
@@ -42,9 +48,14 @@ class Engine:
         With data on the GPU, the work is ordered on `stream`: by default PyTorch's current one,
         or the one that the array names.
         """
+        given = by_name(self.inputs, inputs, named)
+        if stream is None:
+            return self._run(given, None)
+        with as_torchs_stream(handle := stream_handle(stream), given.values()):
+            return self._run(given, handle)
+
+    def _run(self, given: Mapping[str, Any], handle: int | None) -> Any:
         ports = self.inputs
-        given = by_name(ports, inputs, named)
-        handle = None if stream is None else stream_handle(stream)
         data: dict[str, Array | OnDevice] = {}
         library = None
         for name, value in given.items():

@@ -144,6 +144,21 @@ def test_the_callers_stream_is_respected(engine, x, explicit):
         assert_close((result + 0).cpu(), truth(x))
 
 
+@pytest.mark.parametrize("busy", ["given", "current"])
+def test_a_conversion_is_ordered_on_the_given_stream(engine, x, busy):
+    stream, source = torch.cuda.Stream(), x.cuda().double()
+    late = torch.zeros_like(source)
+    engine(late, stream=stream)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream if busy == "given" else torch.cuda.current_stream()):
+        torch.cuda._sleep(200_000_000)
+    with torch.cuda.stream(stream):
+        late.copy_(source)
+    result = engine(late, stream=stream)
+    with torch.cuda.stream(stream):
+        assert_close((result + 0).cpu(), truth(x))
+
+
 def test_load_on_one_thread_and_run_on_others(engine, x, tmp_path):
     engine.save(tmp_path / "saved.engine")
     with ThreadPoolExecutor(4) as threads:

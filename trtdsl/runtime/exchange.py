@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -57,6 +58,16 @@ def device_library(value: Any) -> Library | None:
         hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_DEVICES
     )
     return _OTHER if is_dlpack or hasattr(value, "__cuda_array_interface__") else None
+
+
+def as_torchs_stream(stream: int, values: Iterable[Any]) -> AbstractContextManager[Any]:
+    """Has PyTorch convert inputs, and allocate and free memory, in the order of `stream`."""
+    devices = [x.device for x in values if is_torch_tensor(x) and x.is_cuda]
+    if not devices:
+        return nullcontext()
+    if stream in (0, LEGACY_STREAM):
+        return torch.cuda.stream(torch.cuda.default_stream(devices[0]))
+    return torch.cuda.stream(torch.cuda.ExternalStream(stream, devices[0]))  # type: ignore[no-untyped-call]
 
 
 def take_host(name: str, value: Any, dtype: str) -> Array:
