@@ -1,5 +1,6 @@
 """Comparing our results with PyTorch's."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from trtdsl.arrays import to_numpy
 from trtdsl.backend.capabilities import RTX_1_6
 from trtdsl.cli.sources import open_network
 from trtdsl.compile.profiles import choose_profiles
-from trtdsl.compile.verify import difference
 from trtdsl.engine import executor_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of, network_of
@@ -32,15 +32,31 @@ def listed(results):
     return [to_numpy(results)]
 
 
+def relative_error(result, expected):
+    """The relative L2 error, or the share of whole numbers that differ.
+
+    It is written apart from trtdsl's own measure, so that a fault there can't pass a test.
+    """
+    assert result.shape == expected.shape
+    if expected.dtype.kind in "biu":
+        return np.count_nonzero(result != expected) / expected.size
+    a, b = (torch.from_numpy(x.astype(np.float64)).flatten() for x in (result, expected))
+    special = ~b.isfinite()
+    if not torch.allclose(a[special], b[special], equal_nan=True):
+        return math.inf
+    wrong, size = (float(x.masked_fill(special, 0).norm()) for x in (a - b, b))
+    return math.inf if math.isnan(wrong) else wrong / max(size, 1e-30)
+
+
 def error(results, expected):
     """The largest relative L2 error among the outputs."""
-    return max(difference(a, b) for a, b in zip(listed(results), listed(expected), strict=True))
+    return max(relative_error(a, b) for a, b in zip(listed(results), listed(expected), strict=True))
 
 
 def assert_close(results, expected, tolerance=1e-5):
     for a, b in zip(listed(results), listed(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        assert difference(a, b) <= tolerance
+        assert relative_error(a, b) <= tolerance
 
 
 def run_poisoned(engine, *inputs):
