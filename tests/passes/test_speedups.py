@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.support.checks import as_built, assert_close, network, run_poisoned
+from tests.support.checks import assert_close, network, run_poisoned
 from trtdsl import Range, TrtDslError, ops
-from trtdsl.network import graph_of
+from trtdsl.compile.profiles import choose_profiles
+from trtdsl.graph.replay import specialise
+from trtdsl.network import graph_of, network_of
+from trtdsl.passes import prepare
 from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.target import Target
 
 sides, kernels = st.integers(1, 9), st.sampled_from([1, 2, 3, 5, 6, 7])
 widths = st.sampled_from([3, 16, 24])
@@ -28,24 +32,32 @@ def up(x):
     return ops.interpolate(x, scale_factor=2)
 
 
+def divide(step, *sizes):
+    return all(size % step == 0 for size in sizes)
+
+
+def rewritten(net, shape=None, speedups=SPEEDUPS):
+    """The network as TensorRT gets it, and the rewrites that changed it."""
+    graph, (profile,) = choose_profiles(graph_of(net), shape)
+    graph, fired = prepare(specialise(graph, profile.fixed), Target(speedups=speedups))
+    return network_of(graph, {}), set(fired)
+
+
 def check(function, *shape):
-    """With all rewrites, for a fixed shape and for a range."""
-    try:
-        net = network(function, shape)
-    except TrtDslError:  # the kernel is larger than the image
-        return
-    x = torch.randn(shape)
-    assert_close(as_built(net, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
-    if all(size % 4 == 0 for size in shape[2:]):
-        net = network(function, ("n", shape[1], "4*h", "4*w"))
-        assert_close(as_built(net, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+    """With all rewrites, for a fixed shape and a range. Returns those that fired for the first."""
+    x, fired = torch.randn(shape), []
+    for declared in [shape, ("n", shape[1], "4*h", "4*w")][: 1 + divide(4, *shape[2:])]:
+        built, names = rewritten(net := network(function, declared))
+        assert_close(built.evaluate(x), net.evaluate(x))
+        fired.append(names)
+    return fired[0]
 
 
 def check_at_any_size(name, function, *shape):
     net, x = network(function, ("n", shape[1], "h", "w")), torch.randn(shape)
-    rewritten = as_built(net, speedups=[name])
-    assert graph_of(net) is not SPEEDUPS[name](graph_of(net))
-    assert_close(rewritten.evaluate(x), net.evaluate(x))
+    built, fired = rewritten(net, speedups=[name])
+    assert fired == {name}
+    assert_close(built.evaluate(x), net.evaluate(x))
 
 
 @given(sides, sides, st.integers(1, 4), st.sampled_from([(7, 1), (9, 1), (3, 3)]))
@@ -97,7 +109,16 @@ def test_stems(height, width, outputs, kernel, stride, padding, step):
     def stem(x):
         return conv(ops.silu(conv(x, outputs, kernel, stride, padding)), 24, 3, 2)
 
-    check(stem, 2, 3, height * step, width * step)
+    sizes = height * step, width * step
+    assume(min(sizes) + 2 * padding >= kernel)
+    fired = check(stem, 2, 3, *sizes)
+    results = [(size + 2 * padding - kernel) // stride + 1 for size in sizes]
+    packs_both = outputs <= 16 and divide(2 * stride, *sizes) and divide(2, *results)
+    packs_input = stride == 2 and divide(2, *sizes)
+    if kernel > 1 and (packs_both or packs_input):
+        assert "packed_stem" in fired
+    if kernel > 1 and packs_both:
+        assert "stay_packed" in fired
 
 
 @settings(max_examples=150)
@@ -109,7 +130,12 @@ def test_decoders(height, width, middle, outputs, first, second, dilation, has_s
         y = conv(y * 2 + y, outputs, second)
         return y, ops.max_pool2d(y, 2)
 
-    check(decoder, 1, 5, 2 * height + 4, 2 * width + 4)
+    fired = check(decoder, 1, 5, 2 * height + 4, 2 * width + 4)
+    keeps_size = dilation * (first - 1) % 2 == 0
+    assert ("conv_before_upsampling" in fired) == (keeps_size and first > 1)
+    assert ("pointwise_before_upsampling" in fired) == (first == 1)
+    if keeps_size and first > 1 and middle <= 16:
+        assert "stay_packed" in fired
 
 
 @given(sides, sides, st.sampled_from([(2, 0, 0), (3, 1, 1), (4, 1, 0), (3, 0, 0)]), widths)
@@ -122,7 +148,8 @@ def test_transposed_convolutions(height, width, geometry, outputs):
         )
         return conv(ops.relu(y), outputs)
 
-    check(decoder, 1, 5, height, width)
+    doubles = kernel - 2 * padding + extra == 2
+    assert ("packed_deconvolution" in check(decoder, 1, 5, height, width)) == doubles
 
 
 def pooled_stem(x, kernel=7, stride=2):
@@ -131,22 +158,33 @@ def pooled_stem(x, kernel=7, stride=2):
 
 @given(sides, sides, kernels, st.integers(1, 2), st.sampled_from([1, 2, 4, 4]))
 def test_a_stem_before_pooling(height, width, kernel, stride, step):
-    check(lambda x: pooled_stem(x, kernel, stride), 2, 3, height * step, width * step)
+    sizes = height * step, width * step
+    assume(kernel % 2 or min(sizes) > 1)
+    fired = check(lambda x: pooled_stem(x, kernel, stride), 2, 3, *sizes)
+    if kernel in (3, 5, 7) and divide(2 * stride, *sizes):
+        assert {"packed_stem", "sliced_pooling"} <= fired
 
 
 @given(sides, sides, st.integers(1, 4), kernels, st.integers(0, 3), st.integers(1, 2))
 def test_stems_of_stride_one(height, width, channels, kernel, padding, dilation):
-    check(lambda x: conv(x, 32, kernel, 1, padding, dilation), 2, channels, height, width)
+    assume(min(height, width) + 2 * padding > dilation * (kernel - 1))
+    fired = check(lambda x: conv(x, 32, kernel, 1, padding, dilation), 2, channels, height, width)
+    assert ("unfolded_stem" in fired) == (kernel > 1)
 
 
 @given(sides, sides, st.integers(2, 3), st.integers(0, 1), st.booleans())
 def test_pooling(height, width, kernel, padding, ceil_mode):
-    check(lambda x: ops.max_pool2d(x, kernel, 2, padding, 1, ceil_mode), 2, 5, height, width)
+    assume(min(height, width) + 2 * padding + ceil_mode >= kernel)
+    fired = check(
+        lambda x: ops.max_pool2d(x, kernel, 2, padding, 1, ceil_mode), 2, 5, height, width
+    )
+    assert ("sliced_pooling" in fired) == ((kernel, padding, ceil_mode) == (2, 0, False))
 
 
 @given(sides, sides, st.integers(1, 26), st.integers(-4, 3))
 def test_the_best_class_is_the_first_of_equals(height, width, classes, dim):
-    check(lambda x: ops.max(ops.floor(x), dim), 2, classes, height, width)
+    fired = check(lambda x: ops.max(ops.floor(x), dim), 2, classes, height, width)
+    assert ("compared_classes" in fired) == (dim % 4 == 0 or (dim % 4 == 1 and 1 < classes <= 24))
 
 
 def pyramid(x, middle, outputs, kernel, has_bias):
@@ -157,7 +195,10 @@ def pyramid(x, middle, outputs, kernel, has_bias):
 
 @given(sides, sides, widths, widths, kernels, st.booleans())
 def test_pyramids(height, width, middle, outputs, kernel, has_bias):
-    check(lambda x: pyramid(x, middle, outputs, kernel, has_bias), 2, 5, 2 * height, 2 * width)
+    fired = check(
+        lambda x: pyramid(x, middle, outputs, kernel, has_bias), 2, 5, 2 * height, 2 * width
+    )
+    assert ("folded_laterals" in fired) == (middle >= 10 and kernel > 1)
 
 
 @settings(max_examples=150)
@@ -178,7 +219,9 @@ def test_chains_of_awkward_widths(steps):
             results += [x] * (then == "o")
         return [*results, conv(x, 8, 1)]
 
-    check(chain, 1, 8, 4, 4)
+    fired = check(chain, 1, 8, 4, 4)
+    if steps and steps[-1] == (40, "c"):
+        assert fired & {"padded_channels", "ungrouped_convolutions"}  # which pads them too
 
 
 def two_halves(x):
@@ -231,7 +274,9 @@ def example(name):
 def test_each_fires_and_can_be_turned_off(name):
     net, x = example(name)
     shape = None if name in DYNAMIC_SIZES_ONLY else x.shape
-    assert_close(as_built(net, shape, speedups=SPEEDUPS).evaluate(x), net.evaluate(x))
+    built, fired = rewritten(net, shape)
+    assert name in fired
+    assert_close(built.evaluate(x), net.evaluate(x))
     assert name in net.build_engine(shape, rewrites=list(SPEEDUPS), verify=False).rewrites
     assert net.build_engine(shape, rewrites=False, verify=False).rewrites == ()
 
