@@ -19,6 +19,8 @@ _Binary: TypeAlias = "Callable[[Tensor, Any], Tensor]"
 METHODS: dict[str, Callable[..., Any]] = {}
 """The functions behind Tensor's methods and operators. `trtdsl.ops` fills it."""
 
+next_serial = itertools.count().__next__
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
@@ -29,7 +31,7 @@ class Node:
     name: str
     precision: Precision | None
     source: Source
-    serial: int = field(init=False, default_factory=itertools.count().__next__)
+    serial: int = field(init=False, default_factory=next_serial)
     """The order of creation, in which every node comes after its inputs."""
 
     @property

@@ -120,7 +120,8 @@ class GroupNorm(Norm, tag="group_norm"):
             with scope(precision="fp32"):
                 y = instance_norm(x.reshape(x.shape[0], 1, -1), eps=self.eps).reshape(x.shape)
                 return (y * scale + shift).to(x.dtype)
-        return apply(self, x[..., None])[..., 0] if x.ndim == 2 else None
+        with scope(precision="fp32"):
+            return apply(self, x[..., None])[..., 0] if x.ndim == 2 else None
 
     def lower(self, b: Lowering, x: ITensor) -> ITensor:
         return _per_channel(self, b, x, self.num_groups)

@@ -5,6 +5,7 @@
 
 The function gets a Match for each Pattern, in reading order, and returns None to leave the layers
 as they are. The rule is then a pass: it takes a graph, and returns the same one if nothing changed.
+A replacement that would drop a layer's own precision is set aside, so no rule has to look at that.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
 from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.size import Shape
-from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.graph.tensor import Node, Tensor, next_serial, node_of
+from trtdsl.passes.precisions import keeps_precisions
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
@@ -107,8 +109,12 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Replacement]], Pass]:
             def visit(node: Node, inputs: Sequence[Tensor]) -> Replacement:
                 for new, old in zip(inputs, node.inputs, strict=True):
                     originals[new].add(old)
-                results = (replace(*found) for found in pattern.matches(node, inputs, is_shared))
-                return next((result for result in results if result is not None), None)
+                for found in pattern.matches(node, inputs, is_shared):
+                    start = next_serial()
+                    result = replace(*found)
+                    if result is not None and keeps_precisions(node, inputs, result, start):
+                        return result
+                return None
 
             return rewrite_where(graph, visit)
 

@@ -18,8 +18,6 @@ def fold_batch_norm(
         before.op, "int8", False
     ):
         return None
-    if norm.node.precision not in (None, before.node.precision):
-        return None
     return before.with_op(_folded(before.op, norm.op))
 
 

@@ -26,7 +26,7 @@ def _only_widens(op: Op) -> bool:
     )
 )
 def folded_laterals(
-    conv: Match[Conv], total: Match[Op], lateral: Match[Conv], up: Match[Interpolate]
+    conv: Match[Conv], _: Match[Op], lateral: Match[Conv], up: Match[Interpolate]
 ) -> Replacement:
     small = small_form(up.node.outputs[0])
     if (
@@ -35,8 +35,6 @@ def folded_laterals(
         or small is None
         or lateral.shape != up.shape
     ):
-        return None
-    if any(layer.node.precision != conv.node.precision for layer in (total, lateral, up)):
         return None
     if lateral.op.bias is not None:  # added to y, it meets the same zero padding
         small = small + lateral.op.bias[:, None, None]

@@ -20,6 +20,7 @@ from trtdsl.graph.tensor import Tensor, node_of
 from trtdsl.ops.convolution import Conv
 from trtdsl.ops.joining import Cat
 from trtdsl.optional import torch
+from trtdsl.passes.precisions import LayoutChange
 from trtdsl.passes.sub_pixels import depth_to_space
 
 NARROW = 16
@@ -27,7 +28,7 @@ NARROW = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Unpack(Op, tag="unpack"):
+class Unpack(LayoutChange, tag="unpack"):
     """From blocks of 2×2 to pixels. It stays one layer until the rewrites are done with it."""
 
     def infer(self, x: Spec) -> Spec:

@@ -17,14 +17,14 @@ _ACTIVATED = Pattern(Activation, Pattern(is_plain_conv))
 
 
 def sibling_convolutions(graph: Graph) -> Graph:
-    """Each is matched with its activation, which must be the same for all."""
+    """Each is matched with its activation. That and the precision must be the same for all."""
     families: dict[Any, dict[Node, Conv]] = defaultdict(dict)
     for act, conv in _ACTIVATED.find(graph):
         if len((op := conv.op).weight) % 8 == 0:
             geometry = op.weight.shape[2:], op.stride, op.margins, op.dilation
             function = act.op.kind, tuple(act.op.arguments.values())
-            precisions = conv.node.precision, act.node.precision
-            families[conv.x, geometry, function, precisions][act.node] = op
+            if conv.node.precision == act.node.precision:
+                families[conv.x, geometry, function, act.node.precision][act.node] = op
     family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
     results: dict[Node, Tensor] = {}
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trtdsl.graph.size import all_fixed
+from trtdsl.graph.tensor import node_of
 from trtdsl.ops.normalisation import GroupNorm
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
@@ -17,4 +18,8 @@ class _UncastGroupNorm(GroupNorm):
 @rule(Pattern(GroupNorm))
 def uncast_group_norm(norm: Match[GroupNorm]) -> Replacement:
     """Only at fixed sizes: with a RetinaNet's run-time sizes, TensorRT-RTX's builder crashes."""
-    return norm.with_op(_UncastGroupNorm(**norm.op.arguments)) if all_fixed(norm.shape) else None
+    before = node_of(norm.x)
+    may_be_wider = before.precision or before.op.needs_fp32 or not before.inputs
+    if may_be_wider or not all_fixed(norm.shape):
+        return None
+    return norm.with_op(_UncastGroupNorm(**norm.op.arguments))
