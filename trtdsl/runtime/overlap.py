@@ -1,8 +1,10 @@
 """Overlapping calls on threads, with their results in order."""
 
-from collections import deque
+import contextvars
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import TypeVar
 
 from trtdsl.errors import TrtDslError
@@ -10,11 +12,15 @@ from trtdsl.errors import TrtDslError
 A = TypeVar("A")
 B = TypeVar("B")
 
+_PATIENCE = 0.5
+"""The seconds that a stream which is left early waits for its source to finish an item."""
+
 
 def overlapped(function: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
     """`map`, but several calls run at once. It reads at most twice `workers` items ahead.
 
     `Executor.map` would read all of them at once, which a camera or a large folder can't allow.
+    They are read on a thread, so that no result waits for the next item.
     """
     if not isinstance(workers, int) or workers < 1:
         raise TrtDslError(f"workers must be a whole number of at least 1, not {workers!r}.")
@@ -22,13 +28,28 @@ def overlapped(function: Callable[[A], B], items: Iterable[A], workers: int) -> 
 
 
 def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> Iterator[B]:
-    threads, pending = ThreadPoolExecutor(workers, "trtdsl"), deque[Future[B]]()
+    threads = ThreadPoolExecutor(workers, "trtdsl")
+    pending = SimpleQueue[Future[B] | BaseException]()
+    room, is_left = threading.Semaphore(2 * workers), threading.Event()
+
+    def read() -> None:
+        try:
+            while room.acquire() and not is_left.is_set():
+                pending.put(threads.submit(function, next(items)))
+        except BaseException as end:  # which takes its turn behind the results
+            pending.put(end)
+
+    reader = threading.Thread(target=contextvars.copy_context().run, args=[read], daemon=True)
+    reader.start()
     try:
-        for item in items:
-            pending.append(threads.submit(function, item))
-            while pending and (pending[0].done() or len(pending) >= 2 * workers):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        while isinstance(first := pending.get(), Future):
+            result = first.result()
+            room.release()
+            yield result
+        if not isinstance(first, StopIteration):
+            raise first
     finally:
+        is_left.set()
+        room.release()
         threads.shutdown(cancel_futures=True)
+        reader.join(_PATIENCE)

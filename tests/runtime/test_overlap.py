@@ -1,0 +1,51 @@
+import itertools
+import threading
+
+import pytest
+
+from trtdsl.runtime.overlap import overlapped
+
+
+def test_a_result_does_not_wait_for_the_next_item():
+    seen = threading.Semaphore(0)
+
+    def camera():
+        for frame in range(4):
+            yield frame
+            assert seen.acquire(timeout=10), "The frame's result is late."
+
+    results = []
+    for result in overlapped(lambda n: n * n, camera(), 3):
+        results.append(result)
+        seen.release()
+    assert results == [0, 1, 4, 9]
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_source_that_raises_loses_no_result(error):
+    has_failed = threading.Event()
+
+    def camera():
+        yield from range(3)
+        has_failed.set()
+        raise error("unplugged")
+
+    results = overlapped(lambda n: has_failed.wait(10) and n + 1, camera(), 3)
+    assert list(itertools.islice(results, 3)) == [1, 2, 3]
+    with pytest.raises(error, match="unplugged"):
+        next(results)
+
+
+def test_a_call_that_raises_does_so_in_its_turn():
+    results = overlapped(lambda n: 6 // n, [3, 2, 0, 1], 3)
+    assert list(itertools.islice(results, 2)) == [2, 3]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_a_stream_that_is_left_leaves_no_thread():
+    before = set(threading.enumerate())
+    results = overlapped(abs, itertools.count(), 2)
+    assert next(results) == 0
+    results.close()
+    assert set(threading.enumerate()) <= before
