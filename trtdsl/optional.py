@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trtdsl.errors import TrtDslError
 
-__all__ = ["F", "has_torch", "is_torch_source", "is_torch_tensor", "torch"]
+__all__ = ["F", "has_torch", "is_installed", "is_torch_source", "is_torch_tensor", "torch"]
 
 
 class _LazyTorch:
@@ -31,8 +31,14 @@ else:
     F = _LazyTorch("torch.nn.functional")
 
 
+def is_installed(package: str) -> bool:
+    """A plain folder of that name, which Python would import as an empty package, doesn't count."""
+    spec = importlib.util.find_spec(package)
+    return spec is not None and spec.origin is not None
+
+
 def has_torch() -> bool:
-    return importlib.util.find_spec("torch") is not None
+    return is_installed("torch")
 
 
 def is_torch_source(file: str) -> bool:
@@ -42,4 +48,4 @@ def is_torch_source(file: str) -> bool:
 
 def is_torch_tensor(value: object) -> bool:
     """Whether `value` is a PyTorch tensor. It never imports PyTorch to find out."""
-    return sys.modules.get("torch") is not None and isinstance(value, torch.Tensor)
+    return hasattr(sys.modules.get("torch"), "Tensor") and isinstance(value, torch.Tensor)

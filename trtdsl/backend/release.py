@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from trtdsl.arrays import is_bfloat16
 from trtdsl.backend.capabilities import Capabilities, capabilities_of
 from trtdsl.backend.log import make_logger
 from trtdsl.errors import TrtDslError, check_choice
+from trtdsl.optional import is_installed
 
 NAMES = {"classic": "TensorRT", "rtx": "TensorRT-RTX"}
 _MODULES = {"classic": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -152,7 +152,7 @@ class Release:
 def find_release(kind: str | None = None) -> Release:
     """`kind` is "classic" or "rtx": by default TRTDSL_TENSORRT, or classic if it is installed."""
     kind = kind or os.environ.get("TRTDSL_TENSORRT")
-    kind = kind or ("classic" if importlib.util.find_spec(_MODULES["classic"]) else "rtx")
+    kind = kind or ("classic" if _has_classic() else "rtx")
     check_choice("The choice of TensorRT", kind, _MODULES)
     return _imported(kind)
 
@@ -173,13 +173,29 @@ def release_for(plan: bytes) -> Release:
         ) from None
 
 
+def _has_classic() -> bool:
+    """A file or folder of the user's own may have its name."""
+    return is_installed(_MODULES["classic"]) and hasattr(_module("classic"), "Builder")
+
+
 @functools.cache
 def _imported(kind: str) -> Release:
+    if not hasattr(trt := _module(kind), "Builder"):
+        raise TrtDslError(
+            f"{trt.__file__ or next(iter(trt.__path__))} is not {NAMES[kind]}, but has its name. "
+            f"Rename it, and if need be: {_install(kind)}"
+        )
+    return Release(trt, make_logger(trt), kind)
+
+
+def _module(kind: str) -> Any:
     try:
-        trt = importlib.import_module(_MODULES[kind])
+        return importlib.import_module(_MODULES[kind])
     except (ImportError, OSError) as error:
         raise TrtDslError(
-            f"{_MODULES[kind]} can't be imported ({error}). Install it: pip install "
-            f"{_MODULES[kind].replace('_', '-')}"
+            f"{_MODULES[kind]} can't be imported ({error}). Install it: {_install(kind)}"
         ) from None
-    return Release(trt, make_logger(trt), kind)
+
+
+def _install(kind: str) -> str:
+    return f"pip install {_MODULES[kind].replace('_', '-')}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import importlib.util
 import logging
 import os
 import tempfile
@@ -25,7 +24,7 @@ from trtdsl.files import PathLike, read_file
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import PRECISIONS
-from trtdsl.optional import torch
+from trtdsl.optional import is_installed, torch
 from trtdsl.program.description import Description
 from trtdsl.torch_modules import named_tensors
 
@@ -34,7 +33,7 @@ def engine_from_module(
     module: Any, inputs: Mapping[str, Array], graph: Graph, options: Options
 ) -> Engine:
     """Each of PyTorch's two exporters gets a try, so that the parser has its best shot."""
-    if not importlib.util.find_spec("onnx"):
+    if not is_installed("onnx"):
         raise TrtDslError("Exporting needs the onnx package: pip install 'trtdsl[compare]'")
     ours = _ports(graph, options)
     dtype = (
