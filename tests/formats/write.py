@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import trtdsl
+from tests.engine.test_long_descriptions import names
 from tests.support.randomise import randomise
 from trtdsl.program import description
 from trtdsl.weights.container import VERSIONS
@@ -17,6 +18,15 @@ from weights.classic_unet import ClassicUNet
 
 FOLDER = Path(__file__).parent
 IMAGE = torch.linspace(0, 1, 99).reshape(1, 1, 9, 11).cos()
+SHAPES = trtdsl.Range((1, 1, 2, 2), (1, 1, 8, 8), (2, 1, 16, 16))
+
+
+def write_plan(path):
+    """With more metadata than a network's name holds."""
+    net = trtdsl.Network()
+    net.output("logits", net.input("image", ("n", 1, "h", "w")) * 2)
+    net.metadata = {"names": ["no", "yes"], "notes": names(1000)}
+    net.build_engine(SHAPES, verify=False).save(path)
 
 
 def main():
@@ -27,10 +37,8 @@ def main():
     weights.save(FOLDER / f"weights-{VERSIONS['weights']}.safetensors")
     net = trtdsl.models.unet(weights)
     net.save(FOLDER / f"network-{VERSIONS['network']}.safetensors")
-    engine = net.build_engine(
-        trtdsl.Range((1, 1, 2, 2), (1, 1, 8, 8), (2, 1, 16, 16)), verify=False
-    )
-    engine.save(FOLDER / f"engine-{description.VERSION}.engine")
+    write_plan(FOLDER / f"engine-{description.VERSION}.engine")
+    engine = net.build_engine(SHAPES, verify=False)
     engine.specialize(IMAGE.shape)
     engine.save(FOLDER / f"bundle-{VERSIONS['bundle']}.trtdsl")
     (FOLDER / "engine-2.pickle").write_bytes(pickle.dumps(engine, 4))

@@ -22,9 +22,11 @@ from trtdsl.graph.spec import dims
 from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.ops.suppression import Greedy
 from trtdsl.passes import is_quantised, prepare
+from trtdsl.program.bounds import bounds_of
 from trtdsl.program.description import Description
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port
+from trtdsl.program.storing import has_parts, store_description
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
         specialised_from=specialised_from(graph, whole),
         structure=lowering.structure(graph) if options.refittable else "",
     )
-    lowering.net.name = description.as_name()
+    store_description(release.trt, lowering.net, description)
     return Lowered(builder, lowering, graph, description)
 
 
@@ -129,6 +131,8 @@ def serialise(
     if release.capabilities.jit:
         plan = run_builder(release.trt, builder, network, config, owner, options.builder_context)
     else:
+        if has_parts(network):  # classic TensorRT promises to keep layers' metadata only then
+            config.profiling_verbosity = release.trt.ProfilingVerbosity.DETAILED
         entry = CacheEntry(
             "timings", str(release), str(options.builder_gpu), options.optimization_level
         )
@@ -160,6 +164,7 @@ def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Des
         outputs,
         metadata,
         str(options.builder_gpu or ""),
+        bounds=bounds_of(graph),
     )
 
 

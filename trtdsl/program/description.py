@@ -1,4 +1,7 @@
-"""What an engine says about itself. It is kept in the network's name, so a plan stays plain."""
+"""What an engine says about itself. It is kept in the network's name, so a plan stays plain.
+
+A name is short. A description that is longer is kept in parts too, as the metadata of layers.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trtdsl.errors import TrtDslError, warn
+from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph.spec import Precision
 from trtdsl.program.shapes import Port, Range
 
-VERSION = 1
-_PATTERN = re.compile(rb"trtdsl-engine:(\d{1,9}):([A-Za-z0-9+/=]+);")
+VERSION = 2
+_NAME = re.compile(rb"trtdsl-engine:(\d{1,9}):([A-Za-z0-9+/=]{1,4095});")
+_PART = re.compile(rb"trtdsl-part:(\d{1,9}):([A-Za-z0-9+/=]{1,4095});")
 _MAX_NAME = 4095
+_PART_SIZE = 4000
+_MAX_PARTS = 256
+_MAX_TEXT = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -39,33 +46,74 @@ class Description:
     """The size from which TensorRT-RTX may compile kernels for a shape. None if it never may."""
     structure: str = ""
     """For a refittable engine, a digest of all but its weights."""
+    bounds: Sequence[float] | None = None
+    """The least and greatest value of the first output, if its layers tell."""
 
-    def as_name(self) -> str:
-        """Ports that don't fit are left out: the loaded engine knows them too."""
-        for kept in (self, dataclasses.replace(self, inputs={}, outputs={})):
-            text = json.dumps(dataclasses.asdict(kept), separators=(",", ":"))
-            packed = base64.b64encode(zlib.compress(text.encode(), 9)).decode()
-            if len(name := f"trtdsl-engine:{VERSION}:{packed};") <= _MAX_NAME:
-                return name
-        largest = max(self.metadata, key=lambda key: len(json.dumps(self.metadata[key])))
-        warn(f"The metadata {largest!r} doesn't fit in a plan, so a saved engine won't have it.")
-        rest = {key: value for key, value in self.metadata.items() if key != largest}
-        return dataclasses.replace(self, metadata=rest).as_name()
+    def as_texts(self) -> tuple[str, list[str]]:
+        """The network's name and, if that can't hold it all, the whole in parts.
+
+        The name then holds what fits, and the ports before any metadata.
+        """
+        fields = dataclasses.asdict(self)
+        if len(name := _name(fields)) <= _MAX_NAME:
+            return name, []
+        whole = _packed(fields)
+        pieces = [whole[at : at + _PART_SIZE] for at in range(0, len(whole), _PART_SIZE)]
+        if len(pieces) > _MAX_PARTS or len(json.dumps(fields)) > _MAX_TEXT:
+            raise TrtDslError(
+                "The network's metadata is too large for a plan, which holds "
+                f"{_MAX_PARTS * _PART_SIZE * 3 // 4000} kB once compressed. Keep it in a file."
+            )
+        brief: dict[str, Any] = fields | {"metadata": {}, "parts": len(pieces)}
+        if len(_name(brief)) > _MAX_NAME:
+            brief |= {"inputs": {}, "outputs": {}}
+        for key in sorted(self.metadata, key=lambda key: len(json.dumps(self.metadata[key]))):
+            more = brief | {"metadata": brief["metadata"] | {key: self.metadata[key]}}
+            if len(_name(more)) > _MAX_NAME:
+                break
+            brief = more
+        return _name(brief), [f"trtdsl-part:{n}:{piece};" for n, piece in enumerate(pieces)]
 
 
 def read_description(plan: bytes) -> Description:
     """The description in a plan, which needs no GPU to read. It is empty in another tool's plan."""
-    if not (match := _PATTERN.search(plan)):
+    if not (match := _NAME.search(plan)):
         return Description()
     if int(match[1]) > VERSION:
         raise TrtDslError("This engine is from a newer trtdsl. Upgrade trtdsl, or build it again.")
     try:
-        fields = json.loads(zlib.decompress(base64.b64decode(match[2][:_MAX_NAME])))
+        fields = _unpacked(match[2])
+        if count := fields.pop("parts", 0):
+            fields = _from_parts(plan, count, fields)
         for side in ("inputs", "outputs"):
             fields[side] = {name: _port(**port) for name, port in fields[side].items()}
         return Description(**fields)
     except (ValueError, TypeError, KeyError, AttributeError, zlib.error):
         raise TrtDslError("This engine is damaged. Copy it again, or build it again.") from None
+
+
+def _from_parts(plan: bytes, count: int, brief: dict[str, Any]) -> Any:
+    parts = {int(number): piece for number, piece in _PART.findall(plan)}
+    if len(parts) == count:
+        return _unpacked(b"".join(parts[number] for number in range(count)))
+    warn(
+        "TensorRT didn't keep this engine's long metadata, such as class names, but only "
+        f"{listing(list(brief['metadata']), 20) or 'none'}. Give the names to the Predictor."
+    )
+    return brief
+
+
+def _name(fields: Mapping[str, Any]) -> str:
+    return f"trtdsl-engine:{VERSION}:{_packed(fields)};"
+
+
+def _packed(fields: Mapping[str, Any]) -> str:
+    text = json.dumps(fields, separators=(",", ":"))
+    return base64.b64encode(zlib.compress(text.encode(), 9)).decode()
+
+
+def _unpacked(packed: bytes) -> Any:
+    return json.loads(zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_TEXT))
 
 
 def _port(dtype: str, shape: list[int], ranges: list[Any], multiples: list[int]) -> Port:
