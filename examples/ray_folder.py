@@ -9,12 +9,11 @@ import json
 from typing import Any
 
 import ray
-from PIL import Image
 
 import trtdsl
 from trtdsl.vision import Predictor, for_frames
 
-ENDINGS = ["bmp", "jpeg", "jpg", "png", "tif", "tiff", "webp"]
+ENDINGS = ["bmp", "heic", "jpeg", "jpg", "png", "tif", "tiff", "webp"]
 
 
 class Worker:
@@ -25,8 +24,8 @@ class Worker:
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         try:
-            result = self.predictor(Image.open(io.BytesIO(row["bytes"]))).to_dict()
-        except (OSError, trtdsl.TrtDslError) as error:
+            result = self.predictor(io.BytesIO(row["bytes"])).to_dict()
+        except trtdsl.TrtDslError as error:
             return {"path": row["path"], "result": "", "error": str(error)}
         return {"path": row["path"], "result": json.dumps(result), "error": ""}
 

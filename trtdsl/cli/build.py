@@ -7,14 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from trtdsl.cli import options as o
-from trtdsl.cli.sources import open_network, stem_of
+from trtdsl.cli.protection import Inputs
+from trtdsl.cli.sources import file_of, open_network, stem_of
 from trtdsl.compile.verify import can_verify
 from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.int8 import quantize
 from trtdsl.network import graph_of
 from trtdsl.program.bundle import has_bundle_suffix
+from trtdsl.vision import Predictor
 from trtdsl.vision.frames import with_frames
+from trtdsl.vision.images import image_files
+from trtdsl.vision.recipe import check_options
 
 
 def build(
@@ -62,14 +66,17 @@ def build(
     options: o.ModelOptions = None,
     libraries: o.Libraries = None,
 ) -> None:
-    output = o.check_output(output or Path(f"{stem_of(model)}.engine"), model, weights)
+    output = output or Path(f"{stem_of(model)}.engine")
     shapes = o.parse_shapes(shape)
     fixed = [o.parse_shapes(text.split()) for text in specialize or ()]
     if fixed and not has_bundle_suffix(output):
         raise TrtDslError(f"Only a bundle holds several plans. Give --output {output.stem}.trtdsl.")
-    net = open_network(model, weights, entry, strict, options)
+    settings = o.parse_frame_options(frame_options)
+    check_options(settings.keys() - ({"method", "percentile", "skip"} if int8 else set()))
+    samples = image_files(int8) if int8 and int8.is_dir() else [int8]
+    with Inputs(file_of(model), weights, refit, *samples).reading(output):
+        net = open_network(model, weights, entry, strict, options)
     start = time.perf_counter()
-    settings = o.parse_options(frame_options)
     net = quantize(net, int8, **settings) if int8 else net
     net = with_frames(net, settings) if frames or (settings and not int8) else net
     if refit:
@@ -92,6 +99,8 @@ def build(
     engine.save(output)
     seconds = time.perf_counter() - start
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) in {seconds:.1f} s: {engine}")
+    if net.metadata.get("frames"):
+        print(f"Preprocessing: {Predictor(net, reference=True).preprocessing}")
     if engine.rewrites:
         print(f"Rewrites: {', '.join(engine.rewrites)}")
     if verify:

@@ -1,5 +1,6 @@
 """`trtdsl compare`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import typer
 
 from trtdsl.cli import options as o
-from trtdsl.cli.sources import open_module, open_network
+from trtdsl.cli.protection import Inputs
+from trtdsl.cli.sources import file_of, open_module, open_network
 from trtdsl.compare import compare as run_comparison
 from trtdsl.errors import TrtDslError
 
@@ -44,14 +46,18 @@ def compare(
     options: o.ModelOptions = None,
     libraries: o.Libraries = None,
 ) -> None:
-    for path in filter(None, (html, json)):
-        o.check_output(path, model, weights, onnx, plan, *inputs or ())
+    if html and json and os.path.realpath(html) == os.path.realpath(json):
+        raise TrtDslError(f"--html and --json are both {html}. Give two paths.")
+    given = Inputs(file_of(model), module and file_of(module), weights, onnx, plan, *inputs or ())
+    with given.reading(html, json):
+        net = open_network(model, weights, entry, strict, options)
+        trained = module and open_module(module)
     data = [_array(path) if path.suffix.lower() == ".npy" else path for path in inputs or ()]
     if len(data) > 1 and any(isinstance(item, Path) for item in data):
         raise TrtDslError("Give one image, or a .npy file for each of the network's inputs.")
     report = run_comparison(
-        open_network(model, weights, entry, strict, options),
-        module and open_module(module),
+        net,
+        trained,
         inputs=data[0] if len(data) == 1 else tuple(data) or None,
         shape=o.parse_shapes(shape),
         precision=precision,

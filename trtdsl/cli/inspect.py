@@ -9,6 +9,7 @@ from trtdsl.program.description import read_description
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.shapes import show_shapes
 from trtdsl.runtime.cuda import has_gpu
+from trtdsl.vision.fitting import recipe_for
 
 
 def inspect(engine: Path, libraries: o.Libraries = None) -> None:
@@ -24,6 +25,7 @@ def inspect(engine: Path, libraries: o.Libraries = None) -> None:
         or (about.release and "none"),
         "Refittable": "yes" if about.structure else "",
         "Specialized": "; ".join(show_shapes(each.shapes or ()) for each in loaded.programs[1:]),
+        "Frames": loaded.metadata.get("frames") and recipe_for(loaded, {}).preprocessing,
         "Metadata": ", ".join(loaded.metadata),
     }
     for name, text in facts.items():

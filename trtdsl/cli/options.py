@@ -1,8 +1,9 @@
 """The arguments and options that several subcommands share."""
 
 import ast
-import os
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from trtdsl.errors import TrtDslError
 from trtdsl.graph.spec import Precision
 from trtdsl.plugins import load_library
 from trtdsl.program.shapes import Range, Shapes
+
+_SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _load_libraries(paths: list[Path] | None) -> None:
@@ -83,24 +86,52 @@ def parse_shapes(texts: list[str] | None) -> Shapes:
     return shapes.get("") or shapes or None
 
 
-def parse_options(texts: list[str] | None) -> dict[str, Any]:
-    """Values are Python literals, or else text."""
+def parse_options(texts: list[str] | None, *takers: Callable[..., Any]) -> dict[str, Any]:
+    """Values are Python literals, or else text. The parameters of `takers` tell the switches."""
+    parameters = [p for taker in takers for p in inspect.signature(taker).parameters.values()]
     options = {}
     for text in texts or ():
-        name, is_given, value = text.partition("=")
+        name, is_given, value = (part.strip() for part in text.partition("="))
         if not is_given:
             raise TrtDslError(f"An option is given as NAME=VALUE, not {text!r}.")
-        literal = value.capitalize() if value in ("true", "false") else value
-        try:
-            options[name.replace("-", "_")] = ast.literal_eval(literal)
-        except (ValueError, SyntaxError):
-            options[name.replace("-", "_")] = value
+        name = name.replace("-", "_")
+        options[name] = _value(name, value, {_is_switch(p) for p in parameters if p.name == name})
     return options
 
 
-def check_output(output: Path, *inputs: str | Path | None) -> Path:
-    """Refuse to write over what is being read."""
-    for source in filter(None, inputs):
-        if output.exists() and os.path.exists(source) and output.samefile(source):
-            raise TrtDslError(f"{output} is also the input. Give another --output.")
-    return output
+def parse_frame_options(texts: list[str] | None) -> dict[str, Any]:
+    from trtdsl.vision.recipe import Recipe
+
+    options = parse_options(texts, Recipe)
+    for name, _, text in (text.partition("=") for text in texts or ()):
+        is_literal = isinstance(options.get("names"), list | dict) or re.search("^ *[(\"']", text)
+        if name.strip() == "names" and not is_literal and options["names"] is not None:
+            options["names"] = text.strip(" []")  # as typed, so that 1.10 and no stay names
+    return options
+
+
+def _is_switch(parameter: inspect.Parameter) -> bool | None:
+    """None if the parameter doesn't tell."""
+    if parameter.annotation is not parameter.empty:
+        types = set(re.findall(r"[\w.]+", str(parameter.annotation)))
+        types -= {"class", "None", "Optional", "typing.Optional"}
+        return (
+            True if types == {"bool"} else None if types & {"bool", "Any", "typing.Any"} else False
+        )
+    default = parameter.default
+    return None if default is None or default is parameter.empty else isinstance(default, bool)
+
+
+def _value(name: str, text: str, is_switch: set[bool | None]) -> Any:
+    word = text.strip("'\"").lower() if is_switch == {True} else text.lower()
+    if word in ("true", "false") or (word in _SWITCH_WORDS and is_switch != {False}):
+        return _SWITCH_WORDS[word]
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        value = text
+    if is_switch != {True} or value is None:
+        return value
+    if value not in (0, 1):
+        raise TrtDslError(f"{name} is true or false, not {text!r}.")
+    return bool(value)

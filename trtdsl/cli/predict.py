@@ -1,6 +1,5 @@
 """`trtdsl predict`."""
 
-import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -9,15 +8,17 @@ from typing import Annotated
 import typer
 
 from trtdsl.cli import options as o
-from trtdsl.cli.sources import is_engine, open_network
+from trtdsl.cli.protection import Inputs
+from trtdsl.cli.result_files import is_result, write_result
+from trtdsl.cli.sources import file_of, is_engine, open_network
 from trtdsl.engine import load_engine
-from trtdsl.errors import TrtDslError, warn
-from trtdsl.files import read_text, replacing, write_file
+from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.overlap import overlapped
-from trtdsl.vision import Detections, Predictor, Segmentation
-from trtdsl.vision.images import image_files
-from trtdsl.vision.reading import Result
+from trtdsl.vision import Predictor
+from trtdsl.vision.images import count_pages, files_in, has_image_ending
+from trtdsl.vision.names import class_names
+from trtdsl.vision.recipe import check_options
 
 
 def predict(
@@ -29,7 +30,8 @@ def predict(
     precision: o.PrecisionOption = "fp16",
     frames: o.FrameOptions = None,
     names: Annotated[
-        Path | None, typer.Option(help="A text file of class names, one to a line.")
+        Path | None,
+        typer.Option(help="Class names: a data.yaml, or a text file with one to a line."),
     ] = None,
     verify: o.Verify = True,
     weights: o.WeightsFile = None,
@@ -38,23 +40,37 @@ def predict(
     options: o.ModelOptions = None,
     libraries: o.Libraries = None,
 ) -> None:
-    jobs, settings = _jobs(images, output), o.parse_options(frames)
+    jobs, settings = _jobs(images, output), o.parse_frame_options(frames)
+    check_options(settings)
     if names:
-        settings["names"] = [line.strip() for line in read_text(names).splitlines() if line.strip()]
+        settings["names"] = class_names(names)
+    inputs = Inputs(file_of(model), weights, names, *jobs)
     if is_engine(model):
+        if options or weights or entry:
+            raise TrtDslError(
+                "--set, --weights and --entry can't change an engine. Build it again."
+            )
         find_gpu()
         predictor = Predictor(load_engine(model), **settings)
     else:
-        net = open_network(model, weights, entry, strict, options)
+        with inputs.reading():
+            net = open_network(model, weights, entry, strict, options)
         if not has_gpu():
             warn("There is no GPU, so these results come from the PyTorch reference on the CPU.")
         predictor = Predictor(
             net, precision=precision, reference=not has_gpu(), verify=verify, **settings
         )
+    print(f"Preprocessing: {predictor.preprocessing}")
 
     def run(path: Path) -> str | TrtDslError:
         try:
-            return _write(predictor(path), path, jobs[path])
+            if (count := count_pages(path)) == 1:
+                return write_result(predictor(path), path, jobs[path], inputs)
+            lines = [f"{count} pages"]
+            for page, result in enumerate(predictor.pages(path), 1):
+                stem = Path(f"{jobs[path]}.page{page:0{len(str(count))}}")
+                lines.append(write_result(result, path, stem, inputs, page))
+            return "\n  ".join(lines)
         except TrtDslError as error:
             return error
 
@@ -76,15 +92,7 @@ def _jobs(images: list[Path], output: Path) -> dict[Path, Path]:
     stems: dict[Path, Path] = {}
     taken = Counter[str]()
     for given in images:
-        found = image_files(given) if given.is_dir() else [given]
-        if given.is_dir() and output.resolve() != given.resolve():
-            found = [
-                path
-                for path in found
-                if output.resolve() not in path.resolve().parents
-                or output.resolve() in given.resolve().parents
-            ]
-        for path in found:
+        for path in _images_in(given) if given.is_dir() else [given]:
             name = path.relative_to(given) if given.is_dir() else Path(path.name)
             taken[str(name).lower()] += 1
             count = taken[str(name).lower()]
@@ -94,25 +102,10 @@ def _jobs(images: list[Path], output: Path) -> dict[Path, Path]:
     return stems
 
 
-def _write(result: Result, image: Path, stem: Path) -> str:
-    from PIL import Image
-
-    pictures = {"result": result.draw()}
-    if isinstance(result, Segmentation):
-        pictures["mask"] = Image.fromarray(
-            result.mask.astype("uint16") if result.mask.itemsize > 1 else result.mask
-        )
-    for role, picture in pictures.items():
-        with replacing(f"{stem}.{role}.png") as draft:
-            picture.save(draft, "PNG", compress_level=1)
-    height, width, _ = result.image.shape
-    data = result.to_dict()
-    text = json.dumps({"image": str(image), "width": width, "height": height, **data})
-    write_file(f"{stem}.json", text.encode())
-    if isinstance(result, Detections):
-        found = [f"{count} {name}" for name, count in Counter(item.name for item in result).items()]
-    else:
-        found = [
-            f"{item['name']} {item.get('share', item.get('score')):.0%}" for item in data["classes"]
-        ]
-    return f"{', '.join(found[:8]) or 'nothing found'} -> {stem}.result.png"
+def _images_in(folder: Path) -> list[Path]:
+    """The results of an earlier run don't count."""
+    files = [path for path in files_in(folder) if not is_result(path)]
+    if others := [path for path in files if not has_image_ending(path)]:
+        endings = sorted({path.suffix.lower() or path.name for path in others})
+        warn(f"Left out of {folder}, as no images: {len(others)} of the kind {listing(endings)}.")
+    return list(filter(has_image_ending, files))

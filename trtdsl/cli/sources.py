@@ -4,7 +4,7 @@ import inspect
 import os
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from trtdsl import models
 from trtdsl.cli.options import parse_options
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.files import read_file
+from trtdsl.models import fpns, unets, yolos
 from trtdsl.network import Network
 from trtdsl.optional import torch
 from trtdsl.program.bundle import is_bundle
@@ -43,11 +44,15 @@ def open_network(
     if not file.endswith(".py"):
         if weights is not None:
             raise TrtDslError(f"--weights goes with a Python file. Give {weights} as the model.")
+        makers = [layout.make for family in (unets, fpns, yolos) for layout in family.LAYOUTS]
+        settings = parse_options(options, models.load, *makers)
+        if taken := settings.keys() & {"weights", "entry"}:
+            raise TrtDslError(f"--set has no {listing(sorted(taken))}. Give MODEL, or --entry.")
         source = model if entry is None else load_weights(model, entry=entry)
-        return models.load(source, strict=strict, **parse_options(options))
+        return models.load(source, **{"strict": strict} | settings)
 
     given = () if weights is None else (load_weights(weights, entry=entry),)
-    net = call_function(file, name, Network, *given, **parse_options(options))
+    net = call_function(file, name, Network, given, options)
     if not isinstance(net, Network):
         raise TrtDslError(f"{model} must return a trtdsl.Network, not {type(net).__name__}.")
     return net
@@ -63,12 +68,19 @@ def open_module(model: str) -> Any:
     return module
 
 
-def call_function(file: str, name: str, returns: type, /, *arguments: Any, **options: Any) -> Any:
+def call_function(
+    file: str,
+    name: str,
+    returns: type,
+    arguments: Sequence[Any] = (),
+    texts: list[str] | None = None,
+) -> Any:
     """Run the user's file, and call the function of that name, or the one that makes `returns`."""
     read_file(file, 0)
     sys.path.insert(0, folder := os.path.dirname(os.path.abspath(file)))
     try:
         function = _choose(runpy.run_path(file), file, name, returns)
+        options = parse_options(texts, function)
         try:
             inspect.signature(function).bind(*arguments, **options)
         except TypeError as error:

@@ -30,9 +30,11 @@ from trtdsl.graph.spec import PRECISIONS, Precision, show
 from trtdsl.int8.samples import samples_of
 from trtdsl.network import Network, graph_of
 from trtdsl.optional import torch
+from trtdsl.program.bounds import bounds_of
 from trtdsl.program.shapes import Shapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.timing import interleaved
+from trtdsl.vision.fitting import threshold_of
 from trtdsl.vision.images import read_image
 
 __all__ = ["Report", "compare"]
@@ -162,6 +164,7 @@ def _rows(
     tolerance: float,
 ) -> dict[str, Row]:
     rows = {}
+    metadata = {**metadata, "threshold": threshold_of(metadata, bounds_of(graph))}
     for runner in runners:
         costs = ("build_seconds", "load_seconds", "plan_bytes", "device_bytes")
         rows[runner.name] = row = Row(

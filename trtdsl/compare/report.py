@@ -29,9 +29,17 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether all but the parser, which is only a rival, ran and agreed."""
-        rows = [row for row in self.rows.values() if row.name != "parser"]
-        return not self.findings and not any(row.failure or row.ok is False for row in rows)
+        """Whether something was compared, and all but the parser, which is only a rival, agreed."""
+        is_faulty = self.findings or any(row.failure or row.ok is False for row in self._judged)
+        return self._has_compared and not is_faulty
+
+    @property
+    def _judged(self) -> list[Row]:
+        return [row for row in self.rows.values() if row.name != "parser"]
+
+    @property
+    def _has_compared(self) -> bool:
+        return any(row.ok is not None for row in self._judged)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data. A figure that is infinite or NaN is None."""
@@ -74,8 +82,14 @@ class Report:
 
     @property
     def verdict(self) -> str:
+        if not self._has_compared:
+            has_failed = any(row.failure for row in self._judged)
+            remedy = " That takes a GPU, or the PyTorch module (--torch)." * (not has_failed)
+            return f"Nothing was compared.{remedy}"
         verb = "Agrees with" if self.ok else "Differs from"
-        return f"{verb} {self.baseline}, at a tolerance of {self.tolerance:g}."
+        idle = [row.name for row in self._judged if not row.results and not row.failure]
+        rest = f" Not run, so not compared: {', '.join(idle)}." if idle else ""
+        return f"{verb} {self.baseline}, at a tolerance of {self.tolerance:g}.{rest}"
 
     def __repr__(self) -> str:
         rows = self.rows.values()

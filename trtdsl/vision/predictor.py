@@ -12,13 +12,15 @@ import numpy as np
 
 from trtdsl.arrays import Array
 from trtdsl.engine import Engine
-from trtdsl.errors import TrtDslError, check_choice
+from trtdsl.errors import TrtDslError, check_choice, warn
+from trtdsl.files import PathLike
 from trtdsl.graph.spec import PRECISIONS, Precision
 from trtdsl.network import Network
 from trtdsl.program.shapes import Range
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import frames
-from trtdsl.vision.images import read_image
+from trtdsl.vision.fitting import only_input, recipe_for
+from trtdsl.vision.images import read_image, read_pages
 from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.reading import Result, read_result
 from trtdsl.vision.recipe import Recipe
@@ -34,8 +36,8 @@ _WHOLE_FRAME = Range((1, 1, 1, 3), (1, 512, 512, 3), (1, 2048, 2048, 3))
 class Predictor:
     """Runs a Network or an Engine on an image, and returns a typed result.
 
-    `options` are those of `for_frames`. With `reference`, a Network is run by `evaluate`, which
-    needs no GPU. A Network's engine is built at the first call that needs it.
+    `options` are those of `for_frames`, and `bits` as in `read_image`. With `reference`, a Network
+    is run by `evaluate`, which needs no GPU. Otherwise its engine is built at the first call.
     """
 
     def __init__(
@@ -53,43 +55,52 @@ class Predictor:
         self._model, self._precision, self._verify = model, precision, verify
         self._reference = reference
         self._is_framed = bool(model.metadata.get("frames"))
-        given = {name: value for name, value in options.items() if value is not None}
-        if self._is_framed and given.keys() <= {"names"}:
-            fields = {field.name for field in dataclasses.fields(Recipe)}
-            self._recipe = Recipe(
-                **{k: v for k, v in (model.metadata | given).items() if k in fields}
-            )
-            self._channels = 3
-        else:
-            port = frames.only_input(model.inputs, model.metadata)
-            self._recipe = Recipe.of(model.metadata, port.shape, given)
-            self._channels = int(port.shape[1])
-        self._at_own_size = self._recipe.task == "semantic" and not self._recipe.size
+        self._recipe = recipe_for(model, options)
+        self._channels = 3 if self._is_framed else int(only_input(model.inputs, {}).shape[1])
+        self._at_own_size = self._recipe.is_dense and not self._recipe.size
         self._can_tile = self._at_own_size and not self._is_framed
-        self._options, self._lock = given, threading.Lock()
+        self._lock = threading.Lock()
         self._runners: dict[Any, Run] = {}
         self._trims = (
             isinstance(model, Network)
             and self._recipe.head in ("anchors", "cells", "end2end")
             and not self._is_framed
-            and "size" not in given
+            and options.get("size") is None
         )
 
     def __call__(self, image: Any) -> Result:
         """`image` is a path, a Pillow image, or a uint8 array (height, width, 3)."""
-        frame = read_image(image)
+        frame = read_image(image, bits=self._recipe.bits)
         is_bgr = self._recipe.bgr and isinstance(image, np.ndarray)
-        given = frame[..., ::-1] if self._recipe.bgr and not is_bgr else frame
-        recipe = dataclasses.replace(self._recipe, size=self._canvas(frame))
-        is_large = max(frame.shape) > _WHOLE_FRAME.max[1]
-        if self._can_tile and (is_large or isinstance(self._model, Engine)):
-            arrays = {"mask": self._tiled_mask(given)}
-        else:
+        return self._result(frame[..., ::-1] if is_bgr else frame)
+
+    def pages(self, path: PathLike) -> Iterator[Result]:
+        """A result for each page of a TIFF, or each frame of an animation."""
+        return map(self._result, read_pages(path, self._recipe.bits))
+
+    @property
+    def preprocessing(self) -> str:
+        """What is done to an image before the model sees it."""
+        return self._recipe.preprocessing
+
+    def __repr__(self) -> str:
+        return f"<Predictor: {self._recipe.task}; {self.preprocessing}>"
+
+    def _result(self, rgb: Array) -> Result:
+        recipe = dataclasses.replace(self._recipe, size=self._canvas(rgb))
+        is_large = max(rgb.shape) > _WHOLE_FRAME.max[1]
+        try:
+            if self._can_tile and (is_large or isinstance(self._model, Engine)):
+                return read_result(self._tiled(rgb), rgb, recipe)
             with self._lock:
                 if recipe.size not in self._runners:
-                    self._runners[recipe.size] = self._runner_of_frames(recipe.size)
-            arrays = {k: array[0] for k, array in self._runners[recipe.size](given[None]).items()}
-        return read_result(arrays, frame[..., ::-1] if is_bgr else frame, recipe)
+                    self._runners[recipe.size] = self._runner_of_frames(recipe)
+            arrays = self._runners[recipe.size]((rgb[..., ::-1] if recipe.bgr else rgb)[None])
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
+                raise
+            raise TrtDslError("There is too little memory for this. Give a smaller size.") from None
+        return read_result({name: array[0] for name, array in arrays.items()}, rgb, recipe)
 
     def _canvas(self, frame: Array) -> tuple[int, ...] | None:
         """As in Ultralytics' predict, a YOLO gets only as much padding as its stride needs."""
@@ -103,12 +114,23 @@ class Predictor:
         """The results in order, with decoding, copying and computing overlapped."""
         return overlapped(self, images, workers)
 
-    def _runner_of_frames(self, size: Any) -> Run:
-        model, options = self._model, self._options | ({"size": size} if self._trims else {})
+    def _runner_of_frames(self, recipe: Recipe) -> Run:
+        if isinstance(model := self._model, Engine):
+            return self._runner_of_one(model) if self._is_framed else self._around(model)
+        framed = model if self._is_framed else frames.with_recipe(model, recipe)
+        return self._runner_of_one(framed, _WHOLE_FRAME if self._at_own_size else _ANY_FRAME)
+
+    def _runner_of_one(self, model: Network | Engine, shapes: Range | None = None) -> Run:
+        """For one image, which is repeated if the model takes no smaller batch."""
+        x = only_input(model.inputs, {})
         if isinstance(model, Engine):
-            return self._runner(model) if self._is_framed else self._around(model)
-        framed = model if self._is_framed else frames.with_frames(model, options)
-        return self._runner(framed, _WHOLE_FRAME if self._at_own_size else _ANY_FRAME)
+            batch = min(each.min[0] for each in x.ranges)
+        else:
+            batch = x.shape[0] if isinstance(x.shape[0], int) else 1
+        run = self._runner(model, shapes and Range(*((batch, *c[1:]) for c in shapes.corners)))
+        if batch == 1:
+            return run
+        return lambda one: {name: y[:1] for name, y in run(one.repeat(batch, 0)).items()}
 
     def _runner(self, model: Network | Engine, shape: Any = None) -> Run:
         if isinstance(model, Network) and not self._reference:
@@ -123,7 +145,7 @@ class Predictor:
             first.input("frames", (1, "h", "w", 3), "uint8"), self._recipe, self._channels
         )
         first.output("input", x)
-        prepare, run = self._runner(first, _ANY_FRAME), self._runner(engine)
+        prepare, run = self._runner(first, _ANY_FRAME), self._runner_of_one(engine)
         if self._recipe.head == "retinanet":
             return lambda frame: run(prepare(frame)["input"])
         example = run(np.zeros([int(size) for size in x.shape], np.float32))
@@ -132,7 +154,9 @@ class Predictor:
             name: last.input(f"model.{name}", y.shape, y.dtype) for name, y in example.items()
         }
         results = {name: y.to("float32") for name, y in results.items()}
-        for name, y in frames.after(results, frame.shape, self._recipe, x.shape).items():
+        made = next(iter(example.values())).shape
+        scale = made[2] / int(x.shape[2]) if self._recipe.is_dense else 1
+        for name, y in frames.after(results, frame.shape, self._recipe, scale).items():
             last.output(name, y)
         finish = self._runner(last, {"frames": _ANY_FRAME})
         return lambda frame: finish(frame, *run(prepare(frame)["input"]).values())
@@ -141,14 +165,19 @@ class Predictor:
     def _tile_runner(self) -> tuple[Any, int | None]:
         if isinstance(self._model, Engine):
             return self._model, None
-        return self._runner(self._model, (1, self._channels, 1024, 1024)), 1024
+        shape = (1, self._channels, 1024, 1024)
+        return self._runner_of_one(self._model, Range(shape, shape, shape)), 1024
 
-    def _tiled_mask(self, frame: Array) -> Array:
-        pixels = (frame[..., ::-1] if self._recipe.bgr else frame).astype(np.float32)
-        pixels = (
-            pixels @ np.array(frames.LUMA, np.float32)[:, None] if self._channels == 1 else pixels
-        )
+    def _tiled(self, rgb: Array) -> dict[str, Array]:
+        recipe, pixels = self._recipe, rgb.astype(np.float32)
+        if self._channels == 1:
+            pixels = pixels @ np.array(frames.LUMA, np.float32)[:, None]
         model, tile = self._tile_runner
-        (logits,) = run_tiled(model, self._recipe.normalised(pixels.transpose(2, 0, 1)[None]), tile)
-        labels = logits[0] > self._recipe.threshold if len(logits) == 1 else logits.argmax(0)
-        return np.asarray(labels, np.uint8 if len(logits) <= 256 else np.int32)
+        (y,) = whole = run_tiled(model, recipe.normalised(pixels.transpose(2, 0, 1)[None]), tile)
+        if recipe.task == "image":
+            values = recipe.restored(whole)[0].clip(0, 255).round()
+            return {"pixels": values.transpose(1, 2, 0).astype(np.uint8)}
+        if len(y) == 1 and recipe.threshold == 0 and 0 < y.min() <= y.max() <= 1:
+            warn("Every output is between 0 and 1. After a sigmoid, give threshold=0.5.")
+        labels = y[0] > recipe.threshold if len(y) == 1 else y.argmax(0)
+        return {"mask": np.asarray(labels, np.uint8 if len(y) <= 256 else np.int32)}

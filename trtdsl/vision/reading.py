@@ -9,15 +9,25 @@ from trtdsl.arrays import Array
 from trtdsl.errors import warn
 from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.recipe import Recipe
-from trtdsl.vision.results import Classification, Detection, Detections, Segmentation, name_of
+from trtdsl.vision.results import (
+    Classification,
+    Detection,
+    Detections,
+    Picture,
+    Segmentation,
+    name_of,
+)
 
-Result: TypeAlias = Segmentation | Classification | Detections
+Result: TypeAlias = Segmentation | Classification | Detections | Picture
 
 
 def read_result(arrays: Mapping[str, Array], image: Array, recipe: Recipe) -> Result:
     """`arrays` are those of this one image."""
     if recipe.task == "semantic":
         return Segmentation(image, arrays["mask"], recipe.names)
+    if recipe.task == "image":
+        pixels = arrays["pixels"]
+        return Picture(image, pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if recipe.task == "classify":
         return Classification(image, arrays["scores"], recipe.names)
     if not arrays.get("complete", True):

@@ -39,6 +39,24 @@ class Segmentation:
 
 
 @dataclass(frozen=True, eq=False)
+class Picture:
+    """The new image that a denoiser or an enlarger made."""
+
+    image: Array = field(repr=False)
+    pixels: Array = field(repr=False)
+    """In uint8: RGB, or (height, width) from a model of one channel."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The new image's size, fit for JSON."""
+        return {"result": {"width": self.pixels.shape[1], "height": self.pixels.shape[0]}}
+
+    def draw(self) -> Image:
+        from PIL import Image
+
+        return Image.fromarray(self.pixels)
+
+
+@dataclass(frozen=True, eq=False)
 class Classification:
     image: Array = field(repr=False)
     scores: Array = field(repr=False)

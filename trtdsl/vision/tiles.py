@@ -24,27 +24,42 @@ def run_tiled(
     """The model's first output for `x` (n, c, ...), as a NumPy array of the same spatial size.
 
     `tile` is by default the engine's largest size. A smaller input is padded with zeros. Tiles
-    share `overlap` of their size, and count for less towards their edges.
+    share `overlap` of their size, and count for less towards their edges. An output that is a
+    whole number of times smaller than its tile is resized.
     """
     x = to_numpy(x)
     size = x.shape[2:]
-    if not size or not 0 <= overlap < 1:
+    if not size or not x.size or not 0 <= overlap < 1:
         raise TrtDslError("Give an array (n, c, ...), and an overlap of at least 0 and below 1.")
     tile = _engine_tile(model, size) if tile is None else per_axis(tile, len(size))
     check_ints("tile", tile, len(size), 1)
+    return blended(model, x, tile, overlap, _least_batch(model, tile))
+
+
+def blended(
+    model: Callable[[Array], Any], x: Array, tile: tuple[int, ...], overlap: float, batch: int
+) -> Array:
+    """The model is given `batch` tiles at a time."""
+    size = x.shape[2:]
     padded = np.pad(
         x, [(0, 0), (0, 0), *((0, max(a - b, 0)) for a, b in zip(tile, size, strict=True))]
     )
     bell = functools.reduce(np.multiply.outer, map(_bell, tile))
     total: Array | None = None
     weight = np.zeros(padded.shape[2:], np.float32)
+    places: list[Any] = []
     for starts in itertools.product(*map(_starts, padded.shape[2:], tile, [overlap] * len(size))):
         window: Any = (..., *(slice(at, at + n) for at, n in zip(starts, tile, strict=True)))
-        result = np.concatenate([_first(model(item[window][None]), tile) for item in padded])
-        if total is None:
-            total = np.zeros(result.shape[:2] + padded.shape[2:], np.float32)
-        total[window] += result * bell
         weight[window] += bell
+        places += [(item, *window) for item in range(len(x))]
+    for at in range(0, len(places), batch):
+        group = places[at : at + batch]
+        filled = group + group[-1:] * (batch - len(group))
+        results = _first(model(np.stack([padded[place] for place in filled])), tile)
+        if total is None:
+            total = np.zeros((len(x), results.shape[1], *padded.shape[2:]), np.float32)
+        for place, result in zip(group, results, strict=False):
+            total[place] += result * bell
     assert total is not None
     total /= weight
     whole: Any = (..., *map(slice, size))
@@ -60,6 +75,11 @@ def _engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(min(max(math.ceil(n / step) * step, low), high) for n, low, high, step in axes)
 
 
+def _least_batch(model: Any, tile: tuple[int, ...]) -> int:
+    ranges = next(iter(model.inputs.values())).ranges if isinstance(model, Engine) else ()
+    return min((r.min[0] for r in ranges if r.holds((*r.min[:2], *tile))), default=1)
+
+
 def _starts(size: int, tile: int, overlap: float) -> list[int]:
     count = math.ceil((size - tile) / max(int(tile * (1 - overlap)), 1)) + 1
     return [round(at) for at in np.linspace(0, size - tile, count)]
@@ -72,9 +92,28 @@ def _bell(size: int) -> Array:
 
 def _first(results: Any, tile: tuple[int, ...]) -> Array:
     result = to_numpy(next(iter(results.values())) if isinstance(results, dict) else results)
-    if result.shape[2:] != tile or result.dtype.kind != "f":
+    made = result.shape[2:]
+    fits = len(made) == len(tile) and all(map(_is_strided, made, tile))
+    if not fits or result.dtype.kind != "f":
         raise TrtDslError(
             f"Tiles are blended from float outputs of their own size, {show(tile)}, but the model "
             f"returned {result.dtype} {show(result.shape)}. Use a model that ends in logits."
         )
+    for axis, size in enumerate(tile, 2):
+        result = _resized(result, axis, size)
     return result
+
+
+def _is_strided(made: int, size: int) -> bool:
+    stride = max(round(size / made), 1)
+    return made in (size // stride, -(-size // stride))
+
+
+def _resized(x: Array, axis: int, size: int) -> Array:
+    """Linearly, as `interpolate` does without `align_corners`."""
+    if (count := x.shape[axis]) == size:
+        return x
+    at = ((np.arange(size) + 0.5) * count / size - 0.5).clip(0, count - 1)
+    low, high = (x.take(f(at).astype(int), axis) for f in (np.floor, np.ceil))
+    share = (at % 1).astype(np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return np.asarray(low + (high - low) * share)

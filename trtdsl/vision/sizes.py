@@ -1,0 +1,34 @@
+"""The sizes that a model of images takes, and how its output's size follows from them."""
+
+from collections.abc import Sequence
+
+from trtdsl.compile.profiles import choose_profile, multiple_of
+from trtdsl.graph.binding import named_part
+from trtdsl.graph.size import Shape, Size, maximum, substitute, variables
+from trtdsl.network import Network, graph_of
+
+_LARGE = 2**20
+"""A size at which a border counts for nothing, and that every stride divides."""
+
+
+def fitting_size(net: Network, size: Sequence[Size]) -> Shape:
+    """The least height and width, from `size` up, that the network can take."""
+    graph = graph_of(net)
+    (x,) = graph.inputs.values()
+    least = choose_profile(graph, None).range_of(x.shape).min
+    fitted = []
+    for given, wanted, low in zip(size, x.shape[2:], least[2:], strict=True):
+        if not isinstance(wanted, int):
+            name, step = named_part(wanted)
+            step *= multiple_of(graph, name)
+            wanted = maximum((given + step - 1) // step, -(-low // step)) * step
+        fitted.append(wanted)
+    return tuple(fitted)
+
+
+def scale_of(net: Network) -> float:
+    """The height of the first output over that of the input, when both are large."""
+    ports = *net.inputs.values(), *net.outputs.values()
+    given, made = (x.shape[2] for x in ports[:2])
+    sizes = dict.fromkeys(variables(given) | variables(made), _LARGE)
+    return float(substitute(made, sizes) / substitute(given, sizes))
