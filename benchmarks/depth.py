@@ -1,36 +1,42 @@
-"""How tracing and rewriting scale with depth. It needs no GPU: python -m benchmarks.depth"""
+"""How building and writing source scale with depth. It needs no GPU: python -m benchmarks.depth"""
 
 import functools
 
 import numpy as np
 
 from trtdsl import Network, ops
-from trtdsl.network import graph_of
-from trtdsl.passes import prepare
-from trtdsl.passes.speed import SPEEDUPS
-from trtdsl.passes.target import Target
 from trtdsl.runtime.timing import host_clock, interleaved
 
-STAGES = 50
+STAGES = 12
 
 
-def trace_and_rewrite(stages: int, shape: tuple[int | str, ...]) -> None:
+def deep_network(stages: int, shape: tuple[int | str, ...]) -> Network:
     """Each stage goes down and up again, with a skip connection and a residual."""
-    net, ones = Network(), np.ones(16, np.float32)
+    net, normal = Network(), np.random.default_rng(0).standard_normal
     x = net.input("x", shape)
     for _ in range(stages):
-        y = ops.conv2d(ops.max_pool2d(x, 2), np.ones((16, 16, 3, 3), np.float32), padding=1)
-        y = ops.interpolate(ops.relu(ops.batch_norm(y, ones, ones, ones, ones)), scale_factor=2)
-        x = x + ops.conv2d(ops.cat([x, y], 1), np.ones((16, 32, 3, 3), np.float32), padding=1)
+        y = ops.conv2d(ops.max_pool2d(x, 2), normal((16, 16, 3, 3)) / 12, padding=1)
+        y = ops.relu(ops.batch_norm(y, normal(16), 1 + abs(normal(16)), normal(16), normal(16)))
+        y = ops.cat([x, ops.interpolate(y, x.shape[2:])], 1)
+        x = x + ops.conv2d(y, normal((16, 32, 3, 3)) / 200, padding=1)
     net.output("y", x)
-    prepare(graph_of(net), Target(speedups=SPEEDUPS))
+    return net
+
+
+def build(stages: int, shape: tuple[int | str, ...]) -> None:
+    deep_network(stages, shape).build_engine(verify=False, cache=False, specialize=False)
+
+
+def to_python(stages: int, shape: tuple[int | str, ...]) -> None:
+    deep_network(stages, shape).to_python()
 
 
 if __name__ == "__main__":
-    for shape in [(1, 16, 64, 64), ("n", 16, "2*h", "2*w")]:
-        work = {str(n): functools.partial(trace_and_rewrite, n * STAGES, shape) for n in (1, 10)}
-        once, tenfold = interleaved({k: host_clock(f) for k, f in work.items()}, 7).values()
-        print(
-            f"{shape}: {8 * STAGES} layers in {once.median:.0f} ms. Ten times as many take "
-            f"{tenfold.median / once.median:.1f} times as long."
-        )
+    for job, stages in ((to_python, 10 * STAGES), (build, STAGES)):
+        for shape in [(1, 16, 64, 64), ("n", 16, "2*h", "2*w")]:
+            work = {str(n): host_clock(functools.partial(job, n * stages, shape)) for n in (1, 10)}
+            once, tenfold = interleaved(work, 3).values()
+            print(
+                f"{job.__name__} at {shape}: {8 * stages} layers in {once.median:.0f} ms. Ten "
+                f"times as many take {tenfold.median / once.median:.1f} times as long."
+            )

@@ -13,7 +13,7 @@ from trtdsl.arrays import to_numpy
 from trtdsl.compile.options import Options, Rewrites
 from trtdsl.compile.origin import Origin
 from trtdsl.compile.pipeline import build, resolve
-from trtdsl.compile.profiles import choose_profile
+from trtdsl.compile.profiles import check_shapes, choose_profile
 from trtdsl.compile.refit import refit, resolve_like
 from trtdsl.engine import Engine, dispatcher_of, engine_of
 from trtdsl.errors import TrtDslError, check_choice
@@ -148,7 +148,9 @@ class Network:
         """The result by PyTorch on the CPU: tensors for tensors, else NumPy arrays."""
         graph = _complete(self)
         given = by_name(graph.inputs, inputs, named)
-        results = evaluate(graph, given)
+        arrays = {name: to_numpy(value) for name, value in given.items()}
+        check_shapes(graph, {name: array.shape for name, array in arrays.items()})
+        results = evaluate(graph, arrays)
         if tensors := [value for value in given.values() if is_torch_tensor(value)]:
             return one_or_all({name: x.to(tensors[0].device) for name, x in results.items()})
         return one_or_all({name: to_numpy(x) for name, x in results.items()})
@@ -212,9 +214,13 @@ class Network:
         """Write the graph and its weights to one safetensors file, for `load_network`."""
         save_graph(_complete(self), self._plain_metadata(), path)
 
-    def to_python(self, path: PathLike | None = None) -> str:
-        """The network as DSL source. With `path`, write that, and the weights beside it."""
-        return write_python(_complete(self), self._plain_metadata(), path)
+    def to_python(self, path: PathLike | None = None, *, overwrite: bool = False) -> str:
+        """The network as DSL source. With `path`, write that, and the weights beside it.
+
+        It replaces only files that it wrote and that are unchanged, or with `overwrite`, any but
+        the network's own checkpoint.
+        """
+        return write_python(_complete(self), self._plain_metadata(), path, overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (*encode_graph(graph_of(self)), self.metadata)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +12,18 @@ import numpy as np
 
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.binding import bind_sizes, named_part
-from trtdsl.graph.conditions import workable_sizes
+from trtdsl.graph.conditions import MAX_SIZE, workable_sizes
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.size import substitute, variable, variables
+from trtdsl.graph.spec import show
 from trtdsl.program.shapes import Range, Shapes, as_shape
 
 _DEFAULT_BATCH = (1, 8)
 _DEFAULT_SIDE = (512, 2048)
 _DEFAULT_VOLUME_SIDE = (128, 256)
+_MAX_ELEMENTS = 2**36
+"""Of an input. No GPU holds as many."""
 
 
 @dataclass(frozen=True)
@@ -88,24 +92,51 @@ def choose_profile(graph: Graph, shapes: Shapes, halved: bool = False) -> Profil
     With `halved`, the default range is for a TensorRT that always takes the largest shape's memory.
     """
     ranges = _ranges_by_input(graph, shapes)
+    _check_limits(graph, ranges)
     profile = Profile(
         *(bind_sizes(graph.inputs, {k: r.corners[i] for k, r in ranges.items()}) for i in range(3))
     )
     _add_defaults(graph, profile, halved)
     for corner in ("min", "opt", "max")[: 1 if profile.min == profile.max else 3]:
         sizes = getattr(profile, corner)
-        if all(condition.is_met(sizes) for condition in graph.conditions):
-            continue
-        try:
-            specialise(graph, sizes)
-        except TrtDslError as error:
-            given = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        if not all(condition.is_met(sizes) for condition in graph.conditions):
             which = "" if profile.min == profile.max else f", the range's {corner}"
-            advice = "".join(_advice(graph, name, size) for name, size in sizes.items())
-            raise TrtDslError(
-                f"The network can't run at {given}{which}.{advice}\n{error}"
-            ) from None
+            with _refusing(graph, sizes, which):
+                specialise(graph, sizes)
     return profile
+
+
+def check_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse the shapes that an engine with run-time sizes would, as a build for them does."""
+    sizes = bind_sizes(graph.inputs, shapes)
+    if unmet := {condition for condition in graph.conditions if not condition.is_met(sizes)}:
+        choose_profiles(graph, shapes)
+        node = next(node for node in graph.nodes if unmet.intersection(node.conditions))
+        with _refusing(graph, sizes):
+            raise TrtDslError(
+                f"The size doesn't suit the layer {node.name!r}. A named size doesn't broadcast, "
+                f"and a slice's run-time bound must lie within the tensor.\n  at {node.source}"
+            )
+
+
+@contextmanager
+def _refusing(graph: Graph, sizes: Mapping[str, int], which: str = "") -> Iterator[None]:
+    try:
+        yield
+    except TrtDslError as error:
+        given = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        advice = "".join(_advice(graph, name, size) for name, size in sizes.items())
+        raise TrtDslError(f"The network can't run at {given}{which}.{advice}\n{error}") from None
+
+
+def _check_limits(graph: Graph, ranges: Mapping[str, Range]) -> None:
+    for name, x in graph.inputs.items():
+        shape = ranges[name].max if name in ranges else [n for n in x.shape if isinstance(n, int)]
+        if max(shape, default=1) > MAX_SIZE or math.prod(shape) > _MAX_ELEMENTS:
+            raise TrtDslError(
+                f"The input {name!r} can't be as large as {show(tuple(shape))}. An engine takes "
+                f"sizes up to {MAX_SIZE:,}, and {_MAX_ELEMENTS:,} elements. Give a smaller shape."
+            )
 
 
 def multiple_of(graph: Graph, name: str) -> int:
@@ -116,13 +147,14 @@ def multiple_of(graph: Graph, name: str) -> int:
 
 def _advice(graph: Graph, name: str, size: int) -> str:
     sizes = workable_sizes(name, graph.conditions)
-    if size in sizes or not len(sizes):
+    near = workable_sizes(name, graph.conditions, least=max(size - 2**13, 1))
+    if size in near or not len(sizes):
         return ""
     if size < sizes[0]:
         return f" It needs {name} to be at least {sizes[0]}."
     if size % (multiple := multiple_of(graph, name)):
         return f" It needs {name} to be a multiple of {multiple}."
-    return f" The nearest {name} that works is {_nearest(sizes, size)}."
+    return f" The nearest {name} that works is {_nearest(np.union1d(sizes, near), size)}."
 
 
 def _ranges_by_input(graph: Graph, shapes: Shapes) -> dict[str, Range]:
@@ -140,7 +172,7 @@ def _ranges_by_input(graph: Graph, shapes: Shapes) -> dict[str, Range]:
 
 def _add_defaults(graph: Graph, profile: Profile, halved: bool) -> None:
     sides = {}
-    ties = [condition for condition in graph.conditions if condition.exact]
+    usable = [each for each in graph.conditions if each.exact or len(variables(each.size)) == 1]
     for x in graph.inputs.values():
         for axis, size in enumerate(x.shape):
             if isinstance(size, int) or (part := named_part(size))[0] in profile.min:
@@ -154,8 +186,7 @@ def _add_defaults(graph: Graph, profile: Profile, halved: bool) -> None:
             if not len(sizes):
                 raise TrtDslError(f"No value of {name} suits every layer. Give shape= to see why.")
             for corner, wanted in ((profile.min, 1), (profile.opt, usual), (profile.max, most)):
-                matching = workable_sizes(name, ties, corner)
-                both = sizes[np.isin(sizes, matching)]
+                both = workable_sizes(name, usable, corner)
                 corner[name] = _nearest(both if len(both) else sizes, wanted)
             if not is_batch:
                 sides[name] = sizes

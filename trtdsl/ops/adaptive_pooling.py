@@ -14,10 +14,9 @@ from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import check_images, check_sizes, per_axis
 from trtdsl.ops.constants import arange
-from trtdsl.ops.elementwise import eq, minimum, where
-from trtdsl.ops.indexing import index_select
+from trtdsl.ops.elementwise import minimum
 from trtdsl.ops.pooling import AvgPool
-from trtdsl.ops.taps import weighted_sum
+from trtdsl.ops.taps import largest_in, weighted_sum
 from trtdsl.optional import F, torch
 
 OutputSize: TypeAlias = "Size | Sequence[Size | None]"
@@ -77,15 +76,10 @@ class AdaptiveMaxPool(AdaptivePool, tag="adaptive_max_pool"):
 
     def expand(self, x: Tensor) -> Tensor | list[Tensor]:
         count = product(x.shape[2:])
-        first = arange(count).reshape(1, 1, *x.shape[2:])
-        for dim, size in enumerate(self.sizes(x.shape), 2):
-            places, ends = _windows(x.shape[dim], size)
-            places = minimum(places, ends - 1)
-            taps = index_select(x, dim, places)
-            x = taps.amax(dim + 1)
-            is_largest = eq(taps, x.unsqueeze(dim + 1))
-            first = where(is_largest, index_select(first, dim, places), count).amin(dim + 1)
-        return [x, first] if self.return_indices else x
+        spans = map(_windows, x.shape[2:], self.sizes(x.shape))
+        windows = [minimum(places, ends - 1) for places, ends in spans]
+        largest, first = largest_in(windows, x, arange(count).reshape(1, 1, *x.shape[2:]), count)
+        return [largest, first] if self.return_indices else largest
 
 
 def _whole_ratio(size: Size, output: Size) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtdsl.arrays import to_numpy
 from trtdsl.graph.apply import apply, check_tensors, operator
-from trtdsl.graph.conditions import require, require_at_least
+from trtdsl.graph.conditions import collecting, require, require_at_least
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.size import Size, Symbolic, bounds, is_size, maximum, minimum
 from trtdsl.graph.spec import Spec
@@ -17,6 +17,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import ArrayLike, Ints, axis, check_sizes, flat, plain
 from trtdsl.ops.constants import constant
 from trtdsl.ops.elementwise import where
+from trtdsl.ops.shape import requiring
 from trtdsl.optional import torch
 
 
@@ -194,7 +195,8 @@ def _position(item: Size, size: Size) -> Size:
 
 def _positions(item: Any, size: Size) -> Tensor:
     if isinstance(item, Symbolic):
-        return constant(_position(item, size))
+        with collecting() as conditions:
+            return requiring(constant(_position(item, size)), conditions)
     if not isinstance(item, Tensor):
         return _constant_index(item, size)
     require(item.dtype != "bool", "A mask gives a size that depends on the data. Use ops.where.")
@@ -206,9 +208,10 @@ def _constant_index(index: ArrayLike, size: Size) -> Tensor:
     if array.dtype == bool and array.shape == (size,):
         array = np.flatnonzero(array)
     require(array.dtype.kind in "iu" and array.size, "An index must be one or more integers.")
-    _position(int(array.min()), size)
-    _position(int(array.max()), size)
-    positions = constant(array.astype(np.int64))
+    with collecting() as conditions:
+        _position(int(array.min()), size)
+        _position(int(array.max()), size)
+    positions = requiring(constant(array.astype(np.int64)), conditions)
     return positions + constant(array < 0, "int64") * size if array.min() < 0 else positions
 
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from trtdsl.graph.apply import apply, apply_many
-from trtdsl.graph.conditions import require
+from trtdsl.graph.conditions import require, require_at_least
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.size import Shape, product
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import Ints, check_images, check_ints, per_axis, plain
 from trtdsl.ops.constants import arange
-from trtdsl.ops.elementwise import eq, maximum, where
 from trtdsl.ops.padding import pad, padded
+from trtdsl.ops.taps import largest_in
 from trtdsl.optional import F, torch
 
 
@@ -93,24 +90,17 @@ class MaxPool(Pool, tag="max_pool"):
     def expand(self, x: Tensor) -> Tensor | list[Tensor] | None:
         if max(self.dilation) == 1 and not self.return_indices:
             return self.as_2d(x, dilation=(1, 1)) if x.ndim == 3 else None
-        taps = list(self._taps(x, -math.inf))
-        largest = functools.reduce(maximum, taps)
-        if not self.return_indices:
-            return largest
-        places = list(self._taps(arange(product(x.shape[2:])).reshape(1, 1, *x.shape[2:]), -1))
-        first = places[-1].expand(largest.shape)
-        for tap, place in zip(taps[::-1], places[::-1], strict=True):
-            first = where(eq(tap, largest) & (place >= 0), place, first)
-        return [largest, first]
-
-    def _taps(self, x: Tensor, outside: float) -> Iterator[Tensor]:
-        """For each place in the window, what all the windows have there."""
-        sizes = self.sizes(x.shape[2:])
-        margins = zip(self.padding[::-1], self.end_padding[::-1], strict=True)
-        x = pad(x, [margin for pair in margins for margin in pair], value=outside)
-        for starts in itertools.product(*map(range, [0] * 3, self.reach, self.dilation)):
-            axes = zip(starts, sizes, self.stride, strict=True)
-            yield x[(..., *(slice(at, at + (n - 1) * step + 1, step) for at, n, step in axes))]
+        pairs = zip(self.padding[::-1], self.end_padding[::-1], strict=True)
+        margins, count = [margin for pair in pairs for margin in pair], product(x.shape[2:])
+        axes = zip(self.sizes(x.shape[2:]), self.stride, self.reach, self.dilation, strict=True)
+        windows = [
+            arange(n)[:, None] * step + arange(0, reach, gap) for n, step, reach, gap in axes
+        ]
+        places = arange(count).reshape(1, 1, *x.shape[2:]) - count  # so padding comes last, as 0
+        largest, first = largest_in(
+            windows, pad(x, margins, value=-math.inf), pad(places, margins), 0
+        )
+        return [largest, first + count] if self.return_indices else largest
 
     def lower(self, b: Lowering, x: ITensor) -> ITensor:
         return self.add_layer(b, x, "MAX").get_output(0)
@@ -128,7 +118,11 @@ class AvgPool(Pool, tag="avg_pool"):
         if self.divisor_override is not None:
             check_ints("divisor_override", (self.divisor_override,), 1, 1)
             require(x.ndim > 3, "avg_pool1d has no divisor_override.")
-        return self.pooled(x)
+        y = self.pooled(x)
+        for size, kernel in zip(x.shape[2:], self.kernel_size, strict=True) if x.ndim == 5 else ():
+            problem = f"As in PyTorch, a kernel of {kernel} needs as large an input. Pad it first."
+            require_at_least(size, kernel, problem)
+        return y
 
     def expand(self, x: Tensor) -> Tensor | None:
         return self.as_2d(x) if x.ndim == 3 else None
@@ -154,9 +148,8 @@ class AvgPool(Pool, tag="avg_pool"):
         return b.net.add_elementwise(layer.get_output(0), factor, times).get_output(0)
 
     def reference(self, x: torch.Tensor) -> object:
-        return getattr(F, self.kind)(
-            x, **{k: v for k, v in self.arguments.items() if v is not None}
-        )
+        given = {name: value for name, value in self.arguments.items() if value is not None}
+        return getattr(F, self.kind)(x.float(), **given).to(x.dtype)  # 3D has no FP16 on the CPU
 
 
 class MaxPooling(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtdsl.graph.apply import apply, check_tensors, operator
-from trtdsl.graph.conditions import require, require_at_least, require_equal
+from trtdsl.graph.conditions import Condition, require, require_at_least, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.size import Shape, Size, product
 from trtdsl.graph.spec import Spec, show
@@ -142,6 +142,13 @@ class RequireSize(Op, tag="require_size"):
 def require_size(x: Tensor, size: Size, exact: bool = False) -> Tensor:
     """`x`, in a network that refuses inputs unless `size` is at least 0, or if `exact`, is 0."""
     return apply(RequireSize(plain(size), bool(exact)), x)
+
+
+def requiring(x: Tensor, conditions: Sequence[Condition]) -> Tensor:
+    """`x`, bound to conditions that no layer's own shape rule states."""
+    for condition in dict.fromkeys(conditions):
+        x = require_size(x, condition.size, condition.exact)
+    return x
 
 
 def reshape(x: Tensor, *shape: Sizes) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trtdsl.graph.apply import apply, check_tensors, operator
-from trtdsl.graph.conditions import require, require_equal
+from trtdsl.graph.conditions import collecting, require, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Size, minimum
@@ -19,6 +19,7 @@ from trtdsl.ops.constants import arange
 from trtdsl.ops.indexing import gather
 from trtdsl.ops.padding import pad
 from trtdsl.ops.reduction import topk
+from trtdsl.ops.shape import requiring
 from trtdsl.optional import torch
 
 _SHRINK = 2.0**-5
@@ -140,10 +141,11 @@ def nms(
     check_number("iou_threshold", plain(iou_threshold))
     problem = "boxes must have the shape (n, k, 4), and scores (n, k)."
     require((boxes.ndim, scores.ndim) == (3, 2), problem)
-    for size, wanted in zip(boxes.shape, (*scores.shape, 4), strict=True):
-        require_equal(size, wanted, problem)
+    with collecting() as conditions:
+        for size, wanted in zip(boxes.shape, (*scores.shape, 4), strict=True):
+            require_equal(size, wanted, problem)
 
-    overlaps = box_overlaps(boxes, iou_threshold)
+    overlaps = box_overlaps(requiring(boxes, conditions), iou_threshold)
     return suppress(overlaps, scores, labels, score_threshold, max_count, candidates)
 
 

@@ -3,6 +3,7 @@
 Coordinates and weights are computed in FP32 whatever the engine's precision.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtdsl.graph.scope import scope
@@ -53,3 +54,18 @@ def weighted_sum(x: Tensor, dim: int, places: Tensor, weights: Tensor) -> Tensor
         weights = weights / weights.sum(1, keepdim=True)
         weights = weights.reshape(weights.shape + (1,) * (x.ndim - dim - 1))
         return (taps * weights).sum(dim + 1).to(x.dtype)
+
+
+def largest_in(
+    windows: Sequence[Tensor], x: Tensor, places: Tensor, beyond: Size
+) -> tuple[Tensor, Tensor]:
+    """The largest value in each window, and the least of the `places` that have it.
+
+    For each spatial axis, `windows` has a row for each output. No place is above `beyond`.
+    """
+    for dim, window in enumerate(windows, 2):
+        taps = index_select(x, dim, window)
+        x = taps.amax(dim + 1)
+        is_largest = eq(taps, x.unsqueeze(dim + 1))
+        places = where(is_largest, index_select(places, dim, window), beyond).amin(dim + 1)
+    return x, places

@@ -153,11 +153,12 @@ class Interpolate(Resampling, tag="interpolate"):
             del arguments["align_corners"]
         if self.scale_factor is None:
             del arguments["recompute_scale_factor"]
+        wide = x.float() if x.is_floating_point() else x  # the CPU lacks some FP16 kernels
         if self.antialias and self.sizes(x.shape)[-1] == 1:
             # Here PyTorch's CPU kernel repeats the first row, though its CUDA kernel is right.
             arguments |= {k: v[::-1] for k, v in arguments.items() if isinstance(v, tuple)}
-            return F.interpolate(x.mT.contiguous(), **arguments).mT
-        return F.interpolate(x.contiguous(), **arguments)
+            return F.interpolate(wide.mT.contiguous(), **arguments).mT.to(x.dtype)
+        return F.interpolate(wide.contiguous(), **arguments).to(x.dtype)
 
 
 @operator

@@ -47,7 +47,7 @@ class GridSample(Op, tag="grid_sample"):
         return layer.get_output(0)
 
     def reference(self, x: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
-        return F.grid_sample(x, grid, **self.arguments)
+        return F.grid_sample(x.float(), grid.float(), **self.arguments).to(x.dtype)
 
 
 @operator

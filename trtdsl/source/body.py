@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtdsl.graph.size import Call, Size, Symbolic, variable, variables
+from trtdsl.graph.size import Call, Shape, Size, Symbolic, variable, variables
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.constants import Constant
 from trtdsl.source import calls
@@ -45,12 +45,17 @@ class Body:
         self._statements: list[Statement] = []
         self._names: dict[Tensor, str] = {}
         self._known: list[Tensor] = []
+        self._numbers: dict[Tensor, int] = {}
+        self._holders: dict[Size | Shape, Tensor] = {}
+        """The latest tensor with each size, and with each set of spatial sizes."""
+        self._live: set[str] = set()
+        self._counts = Counter[str]()
         self._functions: set[str] = set()
 
     def add_input(self, x: Tensor, name: str | None = None, text: str | None = None) -> str:
         usual = next((n for n in _SHORT_NAMES if n not in self._names.values()), "other")
         self._names[x] = identifier(name or usual, self._names.values())
-        self._known.append(x)
+        self._know(x)
         if text:
             self._statements.append(Statement(text, [], [x]))
         return self._names[x]
@@ -58,8 +63,7 @@ class Body:
     def add_layer(self, node: Node) -> None:
         is_infix = node.op.kind in calls.INFIX
         inputs = [self._operand(x, bare=is_infix and self._fits(x, node)) for x in node.inputs]
-        keys = {role: self._arrays.keys[node, role] for role in node.op.arrays}
-        text = calls.expression(node, inputs, keys, self._view, self._value)
+        text = calls.expression(node, inputs, self._arrays, self._view, self._value)
         self._add(
             text,
             node.outputs,
@@ -100,14 +104,20 @@ class Body:
                 re.sub(r"\x01\d+\x01", "\0", text), reads, results, title, precision, is_infix
             )
         )
-        self._known += results
+        for x in results:
+            self._know(x)
+
+    def _know(self, x: Tensor) -> None:
+        self._numbers[x] = len(self._known)
+        self._known.append(x)
+        self._holders.update(dict.fromkeys([*x.shape, x.shape[2:]], x))
 
     # Expressions
 
     def _operand(self, x: Tensor, bare: bool = False) -> str:
         node = node_of(x)
         if not isinstance(node.op, Constant):
-            return f"\x01{self._known.index(x)}\x01"
+            return f"\x01{self._numbers[x]}\x01"
         if is_scalar(node):
             text = literal(
                 (float if "float" in x.dtype else bool if x.dtype == "bool" else int)(
@@ -138,16 +148,14 @@ class Body:
             return self._size(value)
         if not isinstance(value, tuple):
             return literal(value)
-        if len(value) > 1 and any(isinstance(size, Symbolic) for size in value):
-            for x in reversed(self._known):
-                if x.shape[2:] == value:
-                    return f"{self._operand(x)}.shape[2:]"
+        is_dynamic = len(value) > 1 and any(isinstance(size, Symbolic) for size in value)
+        if is_dynamic and value in self._holders:
+            return f"{self._operand(self._holders[value])}.shape[2:]"
         return as_tuple([self._value(item) for item in value])
 
     def _size(self, size: Symbolic) -> str:
-        for x in reversed(self._known):
-            if size in x.shape:
-                return f"{self._operand(x)}.shape[{x.shape.index(size)}]"
+        if (x := self._holders.get(size)) is not None:
+            return f"{self._operand(x)}.shape[{x.shape.index(size)}]"
         if not self._is_outermost:
             return self.sizes.setdefault(size, identifier("size", self.sizes.values()))
         if size == variable(name := min(variables(size))):
@@ -176,6 +184,8 @@ class Body:
     def lines(self) -> list[str]:
         statements = self._nested()
         last_read = {x: number for number, item in enumerate(statements) for x in item.reads}
+        self._live = {name for x, name in self._names.items() if x in last_read}
+        self._live |= {*self._functions, *self.sizes.values()}
         lines: list[str] = []
         for precision, group in itertools.groupby(
             enumerate(statements), lambda pair: pair[1].precision
@@ -183,6 +193,7 @@ class Body:
             lines += [f"with scope(precision={literal(precision)}):"] * bool(precision)
             for number, item in group:
                 text = _filled(item.text, [self._names[x] for x in item.reads])
+                self._live -= {self._names[x] for x in item.reads if last_read[x] == number}
                 targets = [self._name(x, item.title, number, last_read) for x in item.results]
                 lines.append(
                     "    " * bool(precision)
@@ -224,13 +235,12 @@ class Body:
         if x not in self._names:
             if x not in last_read:
                 return "_"
-            live = {
-                name for other, name in self._names.items() if last_read.get(other, -1) > number
-            }
-            free = [name for name in _SHORT_NAMES if name not in live]
+            free = [name for name in _SHORT_NAMES if name not in self._live]
             is_brief = free and last_read[x] - number <= _NEAR
-            taken = {*live, *self._functions, *self.sizes.values()}
-            self._names[x] = free[0] if is_brief else identifier(title or "skip", taken)
+            self._names[x] = (
+                free[0] if is_brief else identifier(title or "skip", self._live, self._counts)
+            )
+            self._live.add(self._names[x])
         return self._names[x]
 
 

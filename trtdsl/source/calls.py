@@ -7,6 +7,7 @@ from typing import Any
 from trtdsl import layers, ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.tensor import Node
+from trtdsl.source.arrays import Arrays
 from trtdsl.source.text import literal
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "floor_divide": "//"}
@@ -16,11 +17,11 @@ INFIX |= {"remainder": "%", "pow": "**", "lt": "<", "le": "<=", "gt": ">", "ge":
 def expression(
     node: Node,
     inputs: Sequence[str],
-    keys: Mapping[str, str],
+    arrays: Arrays,
     view: Callable[[str], str],
     value: Callable[[Any], str],
 ) -> str:
-    """`keys` are those of the layer's arrays. `view` writes a path, and `value` anything else."""
+    """`view` writes a path, and `value` anything else."""
     kind, arguments = node.op.kind, dict(node.op.arguments)
     arguments.pop("function", None)
     if (
@@ -36,7 +37,8 @@ def expression(
         return f"{inputs[0]} {INFIX[kind]} {inputs[1]}"
     if special := _special(node, inputs, arguments, value):
         return special
-    function, first, prefix = f"ops.{kind}", list(inputs), _common_prefix(keys)
+    keys = {role: arrays.keys[node, role] for role in node.op.arrays}
+    function, first, prefix = f"ops.{kind}", list(inputs), arrays.module_of(node)
     layer = kind.removesuffix("1d").removesuffix("2d").removesuffix("3d")
     if (
         prefix is not None
@@ -91,15 +93,6 @@ def _special(
         case ("size" | "arange") as name, size:
             return f"ops.{'constant' if name == 'size' else name}({value(size)})"
     return None
-
-
-def _common_prefix(keys: Mapping[str, str]) -> str | None:
-    """The path under which each array has its own role as its name, as `layers` expects."""
-    owners = {
-        key.rpartition(".")[0] if key.rpartition(".")[2] == role else None
-        for role, key in keys.items()
-    }
-    return owners.pop() if len(owners) == 1 else None
 
 
 def _shortened(value: Any, name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from trtdsl.graph.graph import Graph
@@ -36,6 +36,7 @@ class Program:
         self._graph, self._name = graph, identifier(name)
         self._functions: dict[str, str] = {}
         """By their text without the name."""
+        self._taken, self._counts = {self._name}, Counter[str]()
         self._readers: dict[Tensor, list[Node | None]] = defaultdict(list)
         for node in graph.layers:
             for x in node.inputs:
@@ -123,9 +124,8 @@ class Program:
         returns = "Tensor" if len(outputs) == 1 else "tuple[Tensor, ...]"
         text = f"({', '.join(parameters)}) -> {returns}:\n{_indented(lines)}"
         if text not in self._functions:
-            self._functions[text] = identifier(
-                self._title(path), {self._name, *self._functions.values()}
-            )
+            self._functions[text] = identifier(self._title(path), self._taken, self._counts)
+            self._taken.add(self._functions[text])
         caller.add_call(
             self._functions[text],
             inputs,

@@ -5,6 +5,7 @@ import json
 import keyword
 import math
 import re
+from collections import Counter
 from collections.abc import Container
 from typing import Any
 
@@ -35,8 +36,11 @@ def as_tuple(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
-def identifier(name: str, taken: Container[str] = ()) -> str:
-    """`name` in snake case, unlike any keyword, builtin or name in `taken`."""
+def identifier(name: str, taken: Container[str] = (), counts: Counter[str] | None = None) -> str:
+    """`name` in snake case, unlike any keyword, builtin or name in `taken`.
+
+    With `counts`, the search for a free number goes on from where the last one ended.
+    """
     words = re.sub(
         r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})",
         "_",
@@ -45,8 +49,11 @@ def identifier(name: str, taken: Container[str] = ()) -> str:
     stem = re.sub(r"[^a-z0-9]+", "_", words.lower()).strip("_")[:30] or "block"
     stem = f"block_{stem}" if stem[0].isdigit() else stem
     stem += "_" * (keyword.iskeyword(stem) or stem in _RESERVED or stem == "l")
-    candidates = (stem if n == 1 else f"{stem.rstrip('_')}_{n}" for n in range(1, 10**6))
-    return next(candidate for candidate in candidates if candidate not in taken)
+    counts, name = Counter() if counts is None else counts, stem
+    while name in taken:
+        counts[stem] += name != stem
+        name = f"{stem.rstrip('_')}_{counts[stem] + 2}"
+    return name
 
 
 def wrapped(line: str) -> list[str]:
