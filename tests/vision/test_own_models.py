@@ -186,3 +186,12 @@ def test_tiles_fill_a_fixed_batch(on_gpu):
     else:
         result = blended(net.evaluate, x.numpy(), (32, 32), 0.25, _least_batch(engine, (32, 32)))
     np.testing.assert_allclose(result, x.tanh(), atol=1e-4)
+
+
+def test_a_task_that_does_not_fit():
+    net = network(redness, ANY)
+    with pytest.raises(TrtDslError, match="Pool or flatten"):
+        Predictor(net, task="classify")
+    net.metadata = {"task": "detect", "head": "cells"}
+    with pytest.raises(TrtDslError, match="task is 'detect'"):
+        Predictor(net, task="pose")

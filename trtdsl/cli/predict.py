@@ -80,7 +80,9 @@ def predict(
     ):
         failures += (failed := isinstance(outcome, TrtDslError))
         line = f"[{number}/{len(jobs)}] {path}: {'error: ' * failed}{outcome}"
-        print(line.encode(errors="replace").decode(), file=sys.stderr if failed else sys.stdout)
+        file = sys.stderr if failed else sys.stdout
+        encoding = file.encoding or "utf-8"
+        print(line.encode(encoding, "replace").decode(encoding), file=file)
     if failures:
         raise TrtDslError(
             f"{failures} of the {len(jobs)} images failed. The others are in {output}."

@@ -33,6 +33,8 @@ def recipe_for(model: Network | Engine, options: Mapping[str, Any]) -> Recipe:
         recipe = Recipe.of(model.metadata, (1, 3, "h", "w"), given)
         return _with_names(recipe, recipe.classes, "names" in given)
     recipe = Recipe.of(model.metadata, only_input(model.inputs, model.metadata).shape, given)
+    if "head" in model.metadata and recipe.task != (own := model.metadata.get("task", recipe.task)):
+        raise TrtDslError(f"This model's task is {own!r}. Leave out task.")
     name, output = _first_output(model)
     shape, bounds = output.shape, _bounds(model)
     channels = max(shape[1], 0) if len(shape) > 1 and isinstance(shape[1], int) else 0
@@ -55,6 +57,10 @@ def recipe_for(model: Network | Engine, options: Mapping[str, Any]) -> Recipe:
             recipe = dataclasses.replace(recipe, threshold=_threshold(recipe.threshold, bounds))
         recipe = dataclasses.replace(recipe, classes=max(channels, 2))
     elif recipe.task == "classify":
+        if len(shape) != 2:
+            raise TrtDslError(
+                f"A classifier's output is (n, classes), not {tuple(shape)}. Pool or flatten it."
+            )
         logits = name == "logits" if bounds is None else not 0 <= bounds[0] <= bounds[1] <= 1
         softmax = logits if recipe.softmax is None else recipe.softmax
         if softmax and channels == 1:

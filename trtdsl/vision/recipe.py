@@ -120,7 +120,7 @@ class Recipe:
             return "values from 0 to 1, which the model resizes and normalises"
         how = "stretched" if self.is_dense else "letterboxed"
         how = "the central square resized" if self.task == "classify" else how
-        size = f"{how} to {self.size[0]}×{self.size[1]}" if self.size else "the image's own size"
+        size = f"{how} to {self.size[0]}x{self.size[1]}" if self.size else "the image's own size"
         mean, std = (
             ",".join(f"{x:g}" for x in (values if len(set(values)) > 1 else values[:1]))
             for values in (self.mean, self.std)
