@@ -6,10 +6,11 @@ from typing import Any
 
 from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.weights.limits import count_values
-from trtdsl.weights.modules import is_module, is_tensor, join, plain_items
+from trtdsl.weights.modules import is_module, is_tensor, join, plain_items, read_module, walk
+from trtdsl.weights.wrappers import is_for_training, parts_of, unwrap, wrapper_prefix
 
 _USUAL_NAMES = re.compile(r"(model_?)?(state(_?dict)?)?|net(work)?(_weights)?|weights|params")
-_EMA = re.compile(r"(^|[._])ema($|[._])")
+_EMA = re.compile(r"(^|[._])ema($|[._]|model)|modelema")
 _TRAINING_STATE = re.compile(r"optim|^opt$|sched|scaler|callbacks|loops|rng")
 _MAX_DEPTH = 3
 
@@ -22,15 +23,40 @@ def choose_entry(checkpoint: Any, entry: str | None, label: str) -> tuple[Any, d
             f"{label} holds no model weights. Give a checkpoint's path, a state dict or a module."
         )
     if entry is None:
-        entry = _default_entry(list(found), label)
+        entry = default_entry(list(found), label)
+        others = [path for path in found if path != entry and not is_for_training(path, {})]
+        if others and not is_average(entry):
+            warn(
+                f"Took the entry {entry!r} of {label}, and left out {listing(others)}. To choose, "
+                f"use load_weights(source, entry={entry!r}), or --entry on the command line."
+            )
+    elif entry not in found and (parts := _parts_named(found, entry)):
+        path = default_entry(list(parts), label)
+        return parts[path], _beside(checkpoint, found) if path else {}
     elif entry not in found:
         choices = f"Choose one of {listing(list(found))}" if "" not in found else "Leave it out"
         raise TrtDslError(f"{label} has no weights under the entry {entry!r}. {choices}.")
-    if not entry:
-        return found[entry], {}
+    return found[entry], _beside(checkpoint, found) if entry else {}
+
+
+def _parts_named(found: Mapping[str, Any], entry: str) -> dict[str, Any]:
+    """The part of each model that is under the prefix `entry`, for those that have one."""
+    parts = {}
+    for path, model in found.items():
+        prefix = parts_of(entry.removeprefix(f"{path}."))
+        items = dict(walk(model)) if is_module(model) else {str(k): v for k, v in model.items()}
+        keys = [key for key, item in items.items() if is_tensor(item)]
+        outer = wrapper_prefix(list(read_module(model)[0]) if is_module(model) else keys)
+        for depth in range(len(outer) + 1 if prefix else 0):
+            if part := unwrap(items, [*outer[:depth], *prefix]):
+                parts[path] = part[""] if is_module(model) else part
+    return parts
+
+
+def _beside(checkpoint: Any, found: Mapping[str, Any]) -> dict[str, Any]:
     models = {path.partition(".")[0] for path in found}
     beside = {k: v for k, v in checkpoint.items() if k not in models and not _is_training(k)}
-    return found[entry], plain_items(beside)
+    return plain_items(beside)
 
 
 def _is_training(name: object) -> bool:
@@ -55,8 +81,13 @@ def _candidates(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from inner
 
 
-def _default_entry(paths: list[str], label: str) -> str:
-    averaged = [path for path in paths if _EMA.search(path.lower())]
+def is_average(path: str) -> bool:
+    return bool(_EMA.search(path.lower()))
+
+
+def default_entry(paths: list[str], label: str) -> str:
+    """The averaged model, or else the one with a usual name, or else the only one."""
+    averaged = list(filter(is_average, paths))
     usual = [path for path in paths if _USUAL_NAMES.fullmatch(path.rpartition(".")[2].lower())]
     best = averaged or usual or paths
     if len(best) > 1:

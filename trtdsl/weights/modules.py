@@ -21,6 +21,17 @@ from trtdsl.weights.unpickle import StandIn, StoredTensor
 _MAX_PLAIN_VALUES = 100_000
 _MAX_PLAIN_TENSOR = 256
 _PARTS = ("_buffers", "_modules", "_parameters")
+_RESOLVED_HOOKS = (
+    "torch.nn.utils.weight_norm",
+    "torch.nn.utils.spectral_norm",
+    "torch.nn.utils.prune",
+)
+
+DOES_NOTHING = (
+    *("Identity", "Sequential", "ModuleList", "ModuleDict", "DropBlock2d", "DropPath"),
+    *("Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "StochasticDepth"),
+)
+"""The classes that pass their input on, at inference and when they have no children."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ def read_module(root: Any) -> tuple[dict[str, Any], dict[str, ModuleInfo]]:
     """The module's state dict, and a description of each module in it, by path."""
     state: dict[str, Any] = {}
     modules: dict[str, ModuleInfo] = {}
-    for path, module in _walk(root, "", 0):
+    for path, module in walk(root):
         check_entries(len(modules) + len(state))
         own = vars(module)
         count_values(len(own) + sum(len(own.get(part, ())) for part in _PARTS))
@@ -79,22 +90,50 @@ def read_module(root: Any) -> tuple[dict[str, Any], dict[str, ModuleInfo]]:
     return state, modules
 
 
+def attached_code(root: Any) -> list[str]:
+    """What a module runs beyond its classes' code: hooks, replaced methods and traced parts."""
+    found = []
+    for path, module in walk(root):
+        own, place = vars(module), path or _class_of(module)[1]
+        hooks = [
+            *own.get("_forward_pre_hooks", {}).values(),
+            *own.get("_forward_hooks", {}).values(),
+        ]
+        if any(_class_of(hook)[0] not in _RESOLVED_HOOKS for hook in hooks):
+            found.append(f"a hook on {place}")
+        if "forward" in own and not _is_stock_forward(module, own["forward"]):
+            found.append(f"a replaced forward on {place}")
+        for name, child in own["_modules"].items():
+            if child is not None and not is_module(child):
+                found.append(f"a traced or scripted module {join(path, name)}")
+    return found
+
+
+def _is_stock_forward(module: Any, method: Any) -> bool:
+    """torch.compile sets one, and so does YOLO when it folds BatchNorm away."""
+    is_pickled = isinstance(method, StandIn)
+    names = method.arguments[1:] if is_pickled else (getattr(method, "__name__", ""),)
+    return names == ("forward_fuse",) or _class_of(module)[1] == "OptimizedModule"
+
+
 def _is_setting(name: str, value: object) -> bool:
     return name != "training" and (not name.startswith("_") or isinstance(value, int | float))
 
 
-def _walk(module: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+def walk(module: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     check_depth(depth)
     check_keys([path])
+    count_values(1)
     yield path, module
     for name, child in vars(module)["_modules"].items():
         if is_module(child):
-            yield from _walk(child, join(path, name), depth + 1)
+            yield from walk(child, join(path, name), depth + 1)
 
 
 def _class_of(module: Any) -> tuple[str, str]:
     if isinstance(module, StandIn):
-        return type(module).origin
+        package, name = type(module).origin
+        return package, name.rpartition(".")[2]
     return type(module).__module__, type(module).__name__.removeprefix("Parametrized")
 
 

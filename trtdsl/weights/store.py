@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,7 +13,9 @@ from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError, listing, nearest, warn
 from trtdsl.files import PathLike
 from trtdsl.weights.container import write_container
+from trtdsl.weights.finite import check_finite, is_layer_weight
 from trtdsl.weights.modules import ModuleInfo, join
+from trtdsl.weights.wrappers import parts_of, unwrap, with_surroundings
 
 
 class MissingKeyError(TrtDslError, KeyError):
@@ -28,7 +30,12 @@ class Checkpoint:
     tensors: Mapping[str, Array]
     modules: Mapping[str, ModuleInfo]
     metadata: Mapping[str, Any]
+    path: list[str] = field(default_factory=list)
+    """The prefix that was dropped from the keys."""
     used: set[str] = field(default_factory=set)
+    ignored: set[str] = field(default_factory=set)
+    """Keys that inference doesn't need."""
+    checked: set[str] = field(default_factory=set)
     reported: set[str] = field(default_factory=set)
     seen_modules: set[str] = field(default_factory=set)
 
@@ -39,8 +46,14 @@ class Checkpoint:
             for depth, name in enumerate(parts):
                 self.children.setdefault(".".join(parts[:depth]), {})[name] = None
 
+    def check(self, keys: Iterable[str]) -> None:
+        new = sorted(set(keys) - self.checked)
+        check_finite({key: self.tensors[key] for key in new}, self.label)
+        self.checked.update(new)
+
     def report_unused(self) -> None:
-        """Warn, once for each, of the tensors that nothing has read."""
+        """Warn, once for each, of the tensors that nothing has read. Refuse broken ones."""
+        self.check([key for key in self.used if is_layer_weight(key, self.tensors[key])])
         if unused := [key for key in Weights(self).unused() if key not in self.reported]:
             self.reported.update(unused)
             warn(
@@ -129,7 +142,8 @@ class Weights(Mapping[str, Array]):
         return [
             name
             for name in self
-            if join(self._prefix, name) not in self._checkpoint.used
+            if (key := join(self._prefix, name)) not in self._checkpoint.used
+            and key not in self._checkpoint.ignored
             and not name.endswith("num_batches_tracked")
         ]
 
@@ -142,6 +156,18 @@ class Weights(Mapping[str, Array]):
     def _under(self, items: Mapping[str, Any]) -> dict[str, Any]:
         start = f"{self._prefix}." if self._prefix else ""
         return {k[len(start) :]: v for k, v in items.items() if f"{k}.".startswith(start)}
+
+
+def checkpoint_of(weights: Weights) -> Checkpoint:
+    return weights._checkpoint
+
+
+def taken_out(weights: Weights) -> Weights:
+    """The view as a model of its own, with bare keys and nothing read yet."""
+    whole, prefix = weights._checkpoint, parts_of(weights.prefix)
+    tensors, modules = unwrap(whole.tensors, prefix), unwrap(whole.modules, prefix)
+    metadata = with_surroundings(whole.metadata, whole.modules, prefix)
+    return Weights(Checkpoint(whole.label, tensors, modules, metadata, [*whole.path, *prefix]))
 
 
 def unseen_modules(weights: Weights) -> dict[str, ModuleInfo]:

@@ -11,7 +11,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from trtdsl.arrays import Array, numpy_type
-from trtdsl.weights.limits import check_depth, count_values, values_in
+from trtdsl.weights.limits import check_depth, check_keys, count_values, values_in
 
 _STORAGE_TYPES = {
     "BFloat16Storage": "bfloat16",
@@ -45,7 +45,8 @@ class StandIn(dict[Any, Any]):
         return self
 
     def __init__(self, *arguments: Any, **_: Any) -> None:
-        pass
+        if arguments and self.origin[1] == "OptimizedModule":  # as torch.compile's is pickled
+            vars(self)["_modules"] = {"_orig_mod": arguments[0]}
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -188,10 +189,20 @@ class InertUnpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if rebuild := _REBUILDERS.get(f"{module}.{name}"):
             return lambda *arguments: rebuild(*arguments)  # a pickle may alter what it is given
+        if name == "getattr" and module in ("builtins", "__builtin__"):
+            return lambda owner, attribute: self._attribute(owner, attribute)
         if (module, name) not in self._classes:
             count_values(100)
             self._classes[module, name] = type("StandIn", (StandIn,), {"origin": (module, name)})
         return self._classes[module, name]
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        """How a pickle names a nested class, or a bound method."""
+        if isinstance(owner, type) and issubclass(owner, StandIn) and isinstance(name, str):
+            module, outer = owner.origin
+            check_keys([nested := f"{outer}.{name}"])
+            return self.find_class(module, nested)
+        return StandIn(owner, name)
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] == "module":  # the old format keeps each class beside its source text
