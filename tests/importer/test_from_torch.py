@@ -207,3 +207,19 @@ def test_names_from_a_model_stay_data(tmp_path):
     written, x = through_source(net, tmp_path), torch.rand(1, 2, 3, 3)
     assert list(written.outputs) == ["out0", name]
     assert_close(written.evaluate(x), net.evaluate(x), 0)
+
+
+@pytest.mark.parametrize(("dynamic", "is_called"), [(False, False), (True, False), (True, True)])
+def test_an_ultralytics_head_is_imported_whatever_it_has_cached(dynamic, is_called):
+    from ultralytics.nn.tasks import DetectionModel
+
+    layout = {"backbone": [[-1, 1, "Conv", [8, 3, 2]]], "head": [[[0], 1, "Detect", [2]]], "nc": 2}
+    x = torch.rand(1, 3, 16, 24)
+    model = DetectionModel(layout, verbose=False)
+    model = randomise(model, x) if is_called else model
+    head = model.model[-1]
+    before = dict(vars(head))
+    net = from_torch(model, x, dynamic=dynamic)
+    assert {k: id(v) for k, v in vars(head).items()} == {k: id(v) for k, v in before.items()}
+    x = torch.rand(2, 3, 20, 12) if dynamic else x
+    assert_close(net.evaluate(x)["output_0"], expected(model, x)[0])

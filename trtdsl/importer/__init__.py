@@ -8,6 +8,7 @@ from trtdsl.importer.capture import capture
 from trtdsl.importer.registry import converter
 from trtdsl.importer.replay import replay
 from trtdsl.network import Network
+from trtdsl.torch_modules import for_inference
 
 __all__ = ["converter", "from_torch"]
 
@@ -23,4 +24,5 @@ def from_torch(
     With `dynamic`, the batch and the sizes after the channels may vary. A dict gives the shape of
     inputs by name instead, as in `{"x": ("n", "t", 64)}`.
     """
-    return replay(capture(module, example_inputs, example_keywords, dynamic))
+    with for_inference(module):
+        return replay(capture(module, example_inputs, example_keywords, dynamic))

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from trtdsl import ops
+from trtdsl.arrays import numpy_type
 from trtdsl.graph.conditions import require
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
@@ -134,8 +135,8 @@ def to_copy(x: Tensor, dtype: Any = None, **_: Any) -> Tensor:
 
 
 @aten("type_as")
-def type_as(x: Tensor, other: Any) -> Tensor:
-    return x.to(other.dtype)
+def type_as(x: Any, other: Any) -> Any:
+    return x.to(other.dtype) if isinstance(x, Tensor) else x.astype(numpy_type(str(other.dtype)))
 
 
 @aten("arange")

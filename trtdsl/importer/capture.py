@@ -15,7 +15,7 @@ from trtdsl.errors import TrtDslError, listing
 from trtdsl.importer.export import export
 from trtdsl.importer.registry import CONVERTERS, name_of
 from trtdsl.optional import torch
-from trtdsl.torch_modules import for_inference, named_tensors
+from trtdsl.torch_modules import named_tensors
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,11 @@ class Captured:
 def capture(
     module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], dynamic: Any
 ) -> Captured:
+    """Call it, and read the program's weights, inside `for_inference`."""
     from torch.utils import _pytree as pytree
 
-    with for_inference(module), _ones_may_vary(), warnings.catch_warnings():
+    _without_grid_caches(module)
+    with _ones_may_vary(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         example = pytree.tree_map_only(np.ndarray, to_torch, (args, dict(kwargs)))
         tensors = _inputs(module, *example)
@@ -56,6 +58,13 @@ def capture(
     results = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
     outputs = [_output_name(path, shapes) for path, _ in named_tensors(results)]
     return Captured(module, program, shapes, outputs)
+
+
+def _without_grid_caches(module: Any) -> None:
+    """YOLO's heads keep the grid of their last call, and the export would branch on its size."""
+    for part in module.modules():
+        if hasattr(part, "anchors") and getattr(part, "dynamic", None) is False:
+            part.dynamic = True
 
 
 def _ones_may_vary() -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from trtdsl.importer.guards import own_guards
 from trtdsl.importer.registry import name_of
 from trtdsl.optional import is_torch_tensor, torch
+from trtdsl.torch_modules import for_inference
 
 Axes = dict[tuple[int, int], int]
 """Sizes in the example, by a tensor's place among its tensors and a dimension."""
@@ -40,7 +41,8 @@ def _export(module: Any, example: Any, varying: Axes) -> Any:
         leaves[place] = x = leaves[place].detach().repeat([1 + (size == 1) for size in sizes])
         shapes[x] = {dim: torch.export.Dim.AUTO for dim, size in enumerate(sizes) if size}
     args, kwargs = pytree.tree_unflatten(leaves, nesting)
-    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
+    with for_inference(module):  # or one attempt would leave its fake tensors to the next
+        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
 
 
 def _misfits(program: Any, varying: Axes) -> Iterator[tuple[int, int]]:

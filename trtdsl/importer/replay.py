@@ -25,6 +25,7 @@ from trtdsl.network import Network, graph_of, network_of
 from trtdsl.ops.shape import RequireSize
 from trtdsl.optional import is_torch_source, is_torch_tensor, torch
 from trtdsl.weights import Parameter
+from trtdsl.weights.finite import check_finite, is_layer_weight
 from trtdsl.weights.modules import load_tensor, read_module
 from trtdsl.weights.store import Checkpoint
 
@@ -42,6 +43,16 @@ def replay(captured: Captured) -> Network:
         node for node, kind in zip(last.args[0], kinds, strict=True) if kind == "USER_OUTPUT"
     ]
     needed = _needed(results)
+    stored = {x.key: x for node, x in values.items() if node in needed and isinstance(x, Parameter)}
+    learned = dict(captured.module.named_parameters(remove_duplicate=False))
+    check_finite(
+        {
+            key: x
+            for key, x in stored.items()
+            if key and (is_layer_weight(key, x) or (key in learned and learned[key].requires_grad))
+        },
+        type(captured.module).__name__,
+    )
     for node in (node for node in body if node.op != "placeholder" and node in needed):
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         source, values[node] = _source(node), _UNKNOWN
