@@ -5,8 +5,10 @@ import torch
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
 from tests.support.families import FAMILIES, smp
-from tests.support.ways import in_four_ways, inputs_like
+from tests.support.ways import guesses_allowed, in_four_ways, inputs_like
 from trtdsl import TrtDslError, load_weights, models
+
+pytestmark = guesses_allowed
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -5,9 +5,11 @@ from torchvision.models import detection
 
 from tests.support.checks import assert_close, expected
 from tests.support.randomise import randomise
-from tests.support.ways import in_four_ways
+from tests.support.ways import guesses_allowed, in_four_ways
 from trtdsl import Range, models
 from trtdsl.vision import Predictor
+
+pytestmark = guesses_allowed
 
 SIZES = {"min_size": 128, "max_size": 200}
 RAW_HEADS = {

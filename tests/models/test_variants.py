@@ -7,7 +7,10 @@ import torch
 
 from tests.support.checks import assert_close, error, expected
 from tests.support.families import PLANE, SHALLOW, monai, nnunet, smp
+from tests.support.ways import guesses_allowed
 from trtdsl import TrtDslError, load_weights, models
+
+pytestmark = guesses_allowed
 
 STRIDES, WIDTHS = [1, 2, 2], (4, 8, 8)
 MAX_SIGMOID = {"pooling": "max", "activation": "sigmoid"}

@@ -8,8 +8,10 @@ from torch import nn
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
 from tests.support.families import yolo
-from tests.support.ways import in_four_ways, inputs_like
+from tests.support.ways import guesses_allowed, in_four_ways, inputs_like
 from trtdsl import TrtDslError, models
+
+pytestmark = guesses_allowed
 
 NAMES = [
     *("yolov5n", "yolov5n-p6", "yolov8n", "yolov8n-p2", "yolov8n-p6", "yolov8m"),

@@ -12,8 +12,10 @@ from packaging.version import Version
 
 from tests.support.checks import assert_close, error, expected, listed, run_poisoned
 from tests.support.randomise import randomise
-from tests.support.ways import in_four_ways, inputs_like
+from tests.support.ways import guesses_allowed, in_four_ways, inputs_like
 from trtdsl import TrtDslError, models
+
+pytestmark = guesses_allowed
 
 NAMES = ["yolov5s", "hub/yolov5n6", "segment/yolov5n-seg", "classify"]
 

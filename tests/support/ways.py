@@ -7,6 +7,7 @@ in_four_ways = pytest.mark.parametrize(
     ("precision", "dynamic"),
     [(precision, dynamic) for precision in ("fp32", "fp16") for dynamic in (False, True)],
 )
+guesses_allowed = pytest.mark.filterwarnings("ignore:The state dict of .* Assumed")
 
 
 def inputs_like(x, dynamic):

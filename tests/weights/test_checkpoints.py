@@ -51,7 +51,7 @@ def test_wrapper_prefixes(model, reload, prefix):
 
 def test_wrapper_modules(model, reload):
     for wrapped in (nn.DataParallel(model), torch.compile(model)):
-        assert load_weights(wrapped).keys() == model.state_dict().keys()
+        assert load_weights(wrapped).keys() == reload(wrapped).keys() == model.state_dict().keys()
     assert (reload(nn.DataParallel(model)) / "bn").module.attributes["eps"] == 1e-3
 
 
@@ -197,3 +197,43 @@ def test_a_wrong_file_is_told_for_what_it_is(model, tmp_path, write, message):
     path.write_bytes(write) if isinstance(write, bytes) else write(path, model)
     with pytest.raises(TrtDslError, match=message):
         load_weights(path)
+
+
+class Outer:
+    class Middle:
+        class Inner(nn.Sequential):
+            pass
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_module_of_a_nested_class(model, reload, protocol, zipped):
+    saved = Outer.Middle.Inner(OrderedDict(model.named_children()))
+    weights = reload(saved, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    assert_holds(weights, model)
+    assert weights.module.kind == "Inner"
+
+
+@pytest.mark.parametrize("safe", [True, False])
+def test_shards(tmp_path, safe):
+    from huggingface_hub import save_torch_state_dict
+
+    from trtdsl import models
+    from weights.classic_unet import ClassicUNet
+
+    model = ClassicUNet(width=4, depth=1)
+    save_torch_state_dict(
+        model.state_dict(), tmp_path, max_shard_size=2000, safe_serialization=safe
+    )
+    (index,), (*_, last) = tmp_path.glob("*.index.json"), sorted(tmp_path.glob("*-of-*"))
+    for source in (tmp_path, index, last):
+        assert_holds(load_weights(source), model)
+        assert list(models.load(source).outputs) == ["logits"]
+    index.write_text(index.read_text().replace("outc.conv.bias", "outc.lost"))
+    with pytest.raises(TrtDslError, match=r"lack 'outc\.lost'"):
+        load_weights(tmp_path)
+    index.unlink()
+    assert_holds(load_weights(last), model)
+    last.rename(tmp_path / "elsewhere")
+    with pytest.raises(TrtDslError, match=f"{last.name} is missing"):
+        load_weights(min(tmp_path.glob("*-of-*")))

@@ -5,18 +5,23 @@ from typing import Any
 
 from trtdsl.graph.saving import is_saved_network
 from trtdsl.models import fpns, unets, yolos
+from trtdsl.models.building import build
 from trtdsl.models.fpns import fpn
-from trtdsl.models.layout import build
 from trtdsl.models.unets import unet
 from trtdsl.models.yolos import yolo
 from trtdsl.network import Network, load_network
 from trtdsl.weights import WeightsSource
+from trtdsl.weights.folders import is_index
 
 __all__ = ["fpn", "load", "unet", "yolo"]
 
 
 def load(weights: WeightsSource, *, strict: bool = True, **options: Any) -> Network:
     """A saved network, or the built-in model that `weights` is for, with its builder's options."""
-    if isinstance(weights, str | os.PathLike) and not options and is_saved_network(weights):
+    if (
+        isinstance(weights, str | os.PathLike)
+        and not (options or is_index(weights))
+        and is_saved_network(weights)
+    ):
         return load_network(weights)
     return build("model", [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS], weights, options, strict)

@@ -10,9 +10,13 @@ from typing import Any, TypeAlias
 from trtdsl import layers, ops
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.scope import scope
-from trtdsl.graph.tensor import Tensor
+from trtdsl.graph.tensor import Tensor, node_of
+from trtdsl.models import reading
 from trtdsl.ops.arguments import Ints
+from trtdsl.ops.convolution import Filter
 from trtdsl.weights import Weights
+from trtdsl.weights.modules import DOES_NOTHING, join
+from trtdsl.weights.store import checkpoint_of
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -24,12 +28,6 @@ def _in_each_rank(*names: str) -> tuple[str, ...]:
 def swish(x: Tensor, alpha: float = 1.0) -> Tensor:
     return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
 
-
-DOES_NOTHING = (
-    *("Identity", "Sequential", "ModuleList"),
-    *("Dropout", *_in_each_rank("Dropout"), "DropBlock2d", "DropPath", "StochasticDepth"),
-)
-"""The classes that pass their input on, at inference and when they have no children."""
 
 _BATCH_NORMS = (*_in_each_rank("BatchNorm"), "SyncBatchNorm", "FrozenBatchNorm2d", "BatchNormAct2d")
 _INSTANCE_NORMS = _in_each_rank("InstanceNorm")
@@ -71,14 +69,26 @@ def settings(w: Weights, **defaults: Any) -> dict[str, Any]:
 def ignore(*views: Weights) -> None:
     """Account for parts that inference doesn't use, or that the file has under two names."""
     for w in views:
-        _ = w.module, [w[key] for key in w.unused()]
+        _ = w.module
+        checkpoint_of(w).ignored.update(join(w.prefix, key) for key in w.unused())
         ignore(*(w / name for name in w.children()))
 
 
 def conv(
-    x: Tensor, w: Weights, stride: Ints = 1, padding: Any = None, *, grouped: bool = False
+    x: Tensor,
+    w: Weights,
+    stride: Ints = 1,
+    padding: Any = None,
+    *,
+    grouped: bool = False,
+    biased: bool = False,
 ) -> Tensor:
-    """A convolution that by default pads by half its kernel. If `grouped`, its groups fit `x`."""
+    """A convolution that by default pads by half its kernel.
+
+    If `grouped`, its groups fit `x`. If `biased`, its package never leaves the bias out.
+    """
+    reading.note_layer(w, "conv")
+    reading.expect(w, *["bias"] * biased)
     kind_of(w, (*_in_each_rank("Conv"), "Conv2dStaticSamePadding"), "a convolution")
     _, inputs, *kernel = w["weight"].shape
     padding = [(size - 1) // 2 for size in kernel] if padding is None else padding
@@ -91,6 +101,7 @@ def conv_transpose(
     x: Tensor, w: Weights, stride: Ints | None = None, padding: Ints = 0, output_padding: Ints = 0
 ) -> Tensor:
     """A transposed convolution. By default its stride is its kernel's size."""
+    reading.note_layer(w, "conv")
     kind_of(w, _in_each_rank("ConvTranspose"), "a transposed convolution")
     stride = stride or w["weight"].shape[2:]
     geometry = {"stride": stride, "padding": padding, "output_padding": output_padding}
@@ -111,12 +122,28 @@ def norm(
         otherwise = (
             "instance" if kind in _INSTANCE_NORMS else settings(w, num_groups=None)["num_groups"]
         )
+    if kind in _BATCH_NORMS and "running_mean" not in w:
+        raise TrtDslError(
+            f"The BatchNorm {w.prefix!r} has no running statistics, so its result depends on the "
+            "batch. Train with track_running_stats=True, or write the model in the DSL."
+        )
+    _note_norm(x, w, otherwise)
     if "running_mean" in w or (otherwise is None and "weight" in w):
         return layers.batch_norm(x, w, eps)
     if isinstance(otherwise, int):
         return layers.group_norm(x, w, otherwise, eps)
     with scope(w.prefix):
         return layers.instance_norm(x, w, eps) if otherwise else x
+
+
+def _note_norm(x: Tensor, w: Weights, otherwise: int | str | None) -> None:
+    before = node_of(x).op
+    may_be_folded = otherwise is None and isinstance(before, Filter) and before.bias is not None
+    reading.note_norm(w, may_be_folded)
+    if (otherwise is None and not may_be_folded) or "num_batches_tracked" in w:
+        reading.expect(w, "running_mean", "running_var")
+    if "bias" in w:
+        reading.expect(w, "weight")
 
 
 def conv_norm_act(
@@ -142,17 +169,22 @@ def named_activation(choice: Any) -> Activation:
     return lambda x: functions[name](x, *arguments)
 
 
+def activation_of(kind: str, arguments: Mapping[str, Any]) -> Activation:
+    """The function of a PyTorch class, given its constructor's arguments."""
+    check_choice("An activation", kind, _ACTIVATIONS)
+    function, *names = _ACTIVATIONS[kind]
+    return lambda x: function(x, **{k: arguments[k] for k in names if arguments.get(k) is not None})
+
+
 def activation(x: Tensor, w: Weights, default: Activation | None = ops.relu) -> Tensor:
     kind = kind_of(w, (*_ACTIVATIONS, "PReLU", *DOES_NOTHING), "an activation")
+    reading.note_layer(w, "activation")
     if kind == "PReLU" or (kind is None and "weight" in w):
         return layers.prelu(x, w)
     with scope(w.prefix):
         if kind not in _ACTIVATIONS:
             return x if kind or default is None else default(x)
-        function, *names = _ACTIVATIONS[kind]
-        given = {k: v for k, v in settings(w, **dict.fromkeys(names)).items() if v is not None}
-        y: Tensor = function(x, **given)
-        return y
+        return activation_of(kind, w.module.attributes if w.module else {})(x)
 
 
 def max_pool(x: Tensor, w: Weights, kernel_size: int, stride: int, padding: int = 0) -> Tensor:

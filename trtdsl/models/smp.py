@@ -7,9 +7,9 @@ from trtdsl import layers, ops
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders import encode, input_channels
-from trtdsl.models.smp_config import argument, check_encoder_arguments
+from trtdsl.models.smp_config import argument, check_encoder_arguments, note_guess
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -36,6 +36,7 @@ def segmentation_model(
 ) -> Network:
     """`decode` gets the image and the encoder's maps. Sizes must be multiples of `multiple`."""
     check_encoder_arguments(w)
+    note_guess(w, "activation", "final_activation", final_activation, "identity")
     eps = argument(w, "bn_eps") if eps is None else eps
     net, channels = Network(), input_channels(w / "encoder")
     image = net.input("image", ("n", channels, f"{multiple}*h", f"{multiple}*w"))
@@ -43,7 +44,7 @@ def segmentation_model(
     features = [image, *pyramid[: encoder_depth(w, _deepest_read(w, pyramid))]]
 
     head = w / "segmentation_head"
-    x = saved.conv(decode(features), head / 0)
+    x = saved.conv(decode(features), head / 0, biased=True)
     if (head / 1).module is not None:
         upsampling = int(saved.settings(head / 1, scale_factor=1)["scale_factor"])
     if upsampling > 1:
@@ -53,6 +54,10 @@ def segmentation_model(
     with scope(head.prefix):
         net.output("logits" if final == "identity" else "scores", _FINAL[final](x))
     if "classification_head.3.weight" in w:
+        note_guess(
+            w, "aux_params", "aux_params", aux_params, {"pooling": "avg", "activation": None}
+        )
+        reading.expect(w / "classification_head.3", "bias")
         net.output(
             "labels", _classify(features[-1], w, aux_params or argument(w, "aux_params", {}))
         )

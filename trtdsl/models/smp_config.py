@@ -2,16 +2,26 @@
 
 from typing import Any
 
-from trtdsl.errors import TrtDslError, listing
+from trtdsl.errors import TrtDslError, listing, warn
+from trtdsl.models import reading
+from trtdsl.models.encoders import input_channels
 from trtdsl.weights import Weights
+from trtdsl.weights.store import checkpoint_of
 
 _FOLLOWED = {"activation", "aux_params", "bn_eps", "classes", "in_channels", "upsampling"}
+_CLASSES = ("Unet", "UnetPlusPlus", "FPN")
 _FOR_TRAINING = {"bn_momentum", "drop_block_rate", "drop_path_rate", "drop_rate", "zero_init_last"}
 
 
 def argument(w: Weights, name: str, default: Any = None) -> Any:
     value = _config(w).get(name)
     return default if value is None else value
+
+
+def note_guess(w: Weights, name: str, option: str, given: Any, default: Any) -> None:
+    """An argument that no key shows is a guess, unless the user or a config.json tells it."""
+    if name not in _config(w) and "_model_class" not in _config(w):
+        reading.assumed(w, option, given, default)
 
 
 def check_encoder_arguments(w: Weights) -> None:
@@ -27,6 +37,19 @@ def check_encoder_arguments(w: Weights) -> None:
         raise _unfollowed(sorted(unknown))
 
 
+def drop_foreign_config(w: Weights, kind: str) -> None:
+    """A folder may hold the checkpoints of several models, and the config.json of just one."""
+    own = {"_model_class": kind, "in_channels": input_channels(w / "encoder")}
+    own["classes"] = len(w["segmentation_head.0.weight"])
+    other = [name for name, value in own.items() if argument(w, name, value) != value]
+    if argument(w, "_model_class") in _CLASSES and other:
+        warn(
+            f"The config.json beside the checkpoint isn't followed, as its {listing(other)} is "
+            "another model's."
+        )
+        checkpoint_of(w).metadata = {**checkpoint_of(w).metadata, "config": {}}
+
+
 def decoder_eps(w: Weights, given: float | None) -> float | None:
     """The epsilon of a UNet decoder's norms. One that its keys would misrepresent is refused."""
     name = "decoder_use_norm" if "decoder_use_norm" in _config(w) else "decoder_use_batchnorm"
@@ -40,7 +63,7 @@ def decoder_eps(w: Weights, given: float | None) -> float | None:
 
 
 def _config(w: Weights) -> dict[str, Any]:
-    config = w.metadata.get("config")
+    config = checkpoint_of(w).metadata.get("config")
     return config if isinstance(config, dict) else {}
 
 

@@ -4,6 +4,7 @@ import re
 
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.tensor import Tensor
+from trtdsl.models import reading
 from trtdsl.models.encoders import efficientnet, resnet, timm_mobile, torchvision_mobile
 from trtdsl.models.encoders.features import Features
 from trtdsl.weights import Weights
@@ -19,6 +20,8 @@ def encode(x: Tensor, w: Weights, name: str = "", eps: float | None = None) -> F
     is_wrapped = w.children() == ["model"]
     w = w / "model" if is_wrapped else w
     parts = set(w.children())
+    if not name and "conv_stem" in parts:
+        reading.guess(w, "encoder", "an encoder whose name doesn't start with tf_")
     if {"conv1", "layer1"} <= parts:
         return resnet.resnet(x, w, eps)
     if {"conv_stem", "blocks"} <= parts:

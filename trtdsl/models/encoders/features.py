@@ -27,8 +27,8 @@ def last_of_each_stride(stages: list[Tensor]) -> list[Tensor]:
 def squeeze_excite(x: Tensor, w: Weights, reduce: str, act: str, expand: str, gate: str) -> Tensor:
     with scope(w.prefix):
         mean = ops.adaptive_avg_pool2d(x, 1)
-    hidden = saved.activation(saved.conv(mean, w / reduce), w / act, ops.silu)
-    weights = saved.activation(saved.conv(hidden, w / expand), w / gate, ops.sigmoid)
+    hidden = saved.activation(saved.conv(mean, w / reduce, biased=True), w / act, ops.silu)
+    weights = saved.activation(saved.conv(hidden, w / expand, biased=True), w / gate, ops.sigmoid)
     with scope(w.prefix):
         return x * weights
 

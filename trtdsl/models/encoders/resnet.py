@@ -3,7 +3,7 @@
 from trtdsl import ops
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders.features import Features
 from trtdsl.weights import Weights
 
@@ -20,7 +20,7 @@ def resnet(x: Tensor, w: Weights, eps: float | None) -> Features:
     x = saved.max_pool(stem, w / "maxpool", 3, 2, padding=1)
     stages: dict[str, Tensor] = {}
     for name in [name for name in ("layer1", "layer2", "layer3", "layer4") if name in w.children()]:
-        for index in (w / name).children():
+        for index in reading.numbered(w / name):
             x = block(x, w / name / index, 2 if index == "0" and stages else 1, eps)
         stages[name] = x
     saved.ignore(w / "fc", w / "avgpool", w / "global_pool")

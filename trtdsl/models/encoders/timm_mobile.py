@@ -3,7 +3,7 @@
 from trtdsl import layers, ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders.features import (
     STAGE_STRIDES,
     Features,
@@ -59,7 +59,7 @@ def mobile(x: Tensor, w: Weights, name: str, eps: float | None, stem_is_first: b
     x = first = unit(x, w, "conv_stem", "bn1", 2)
     named = {}
     for number, (stage, stride) in enumerate(zip(stages, STAGE_STRIDES, strict=False)):
-        for index in stage.children():
+        for index in reading.numbered(stage):
             x = block(x, stage / index, stride if index == "0" else 1)
         named[f"blocks.{number}"] = x
     saved.ignore(*(w / part for part in ("conv_head", "bn2", "global_pool", "classifier")))

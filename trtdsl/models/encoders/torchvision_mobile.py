@@ -2,7 +2,7 @@
 
 from trtdsl import ops
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders.features import (
     STAGE_STRIDES,
     Features,
@@ -15,7 +15,7 @@ from trtdsl.weights import Weights
 
 def mobilenet_v2(x: Tensor, w: Weights, eps: float | None) -> Features:
     named = {}
-    for name in w.children():
+    for name in reading.numbered(w):
         block, stride = w / name / "conv", 2 if name in ("0", "2", "4", "7", "14") else 1
         if not block.children():
             x = saved.conv_norm_act(x, w / name, ops.relu6, stride, eps)
@@ -35,7 +35,7 @@ def efficientnet(x: Tensor, w: Weights, eps: float | None) -> Features:
     x = saved.conv_norm_act(x, w / 0, ops.silu, 2, eps)
     named = {}
     for name, stride in zip(w.children()[1:], STAGE_STRIDES, strict=False):
-        for index in (w / name).children():
+        for index in reading.numbered(w / name):
             x = mbconv(x, w / name / index, stride if index == "0" else 1, eps)
         named[name] = x
     if "8" in w.children():

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trtdsl.models.building import build
 from trtdsl.models.fpns import backbone, retinanet, smp
-from trtdsl.models.layout import build
 from trtdsl.network import Network
 from trtdsl.weights import WeightsSource
 

@@ -7,7 +7,7 @@ from trtdsl import ops
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders import encode, input_channels
 from trtdsl.models.layout import Layout
 from trtdsl.network import Network
@@ -41,6 +41,8 @@ def pyramid(
     return_layers: Sequence[str] | None,
 ) -> dict[str, Tensor]:
     fpn = w / "fpn"
+    if "body.layer1.0.conv3.weight" in w and "body.bn1.num_batches_tracked" not in w:
+        reading.assumed(w, "eps", eps, 1e-5, "torchvision's first COCO weights need 0")
     maps = _tapped(encode(image, w / "body", encoder or "", eps).named, w, return_layers)
     levels: dict[str, Tensor] = {}
     above = None
@@ -55,8 +57,10 @@ def pyramid(
     with scope(extra.prefix):
         if "p6.weight" not in extra:
             return levels | {"pool": ops.max_pool2d(p5, 1, 2)}
-        p6 = saved.conv(p5 if extra["p6.weight"].shape[1] == p5.shape[1] else c5, extra / "p6", 2)
-        return levels | {"p6": p6, "p7": saved.conv(ops.relu(p6), extra / "p7", 2)}
+        p6 = saved.conv(
+            p5 if extra["p6.weight"].shape[1] == p5.shape[1] else c5, extra / "p6", 2, biased=True
+        )
+        return levels | {"p6": p6, "p7": saved.conv(ops.relu(p6), extra / "p7", 2, biased=True)}
 
 
 def _conv(x: Tensor, w: Weights, eps: float | None) -> Tensor:
@@ -74,9 +78,10 @@ def _tapped(
         widths = [
             inner.get(f"{n}.weight", inner.get(f"{n}.0.weight")).shape[1] for n in inner.children()
         ]
-        chosen = chosen or [
-            next((k for k, x in named.items() if x.shape[1] == n), "?") for n in widths
-        ]
+        fitting = [[k for k, x in named.items() if x.shape[1] == n] or ["?"] for n in widths]
+        if any(len(stages) > 1 for stages in fitting):
+            reading.assumed(w, "return_layers", chosen, [stages[0] for stages in fitting])
+        chosen = chosen or [stages[0] for stages in fitting]
         names = {name: str(index) for index, name in enumerate(chosen)}
     if not names.keys() <= named.keys():
         raise TrtDslError(f"Give return_layers, from {listing(list(named), 20)}.")

@@ -12,7 +12,7 @@ from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.encoders import input_channels
 from trtdsl.models.fpns.backbone import pyramid
 from trtdsl.models.layout import Layout
@@ -41,6 +41,13 @@ def retinanet(
     own = saved.settings(
         w, score_thresh=0.05, nms_thresh=0.5, detections_per_img=300, topk_candidates=1000
     )
+    reading.assumed(w, "min_size", min_size, 800)
+    reading.assumed(w, "max_size", max_size, 1333)
+    reading.assumed(w, "anchor_sizes", anchor_sizes, _SIZES)
+    reading.assumed(w, "aspect_ratios", aspect_ratios, [0.5, 1, 2])
+    reading.assumed(w, "score_threshold", score_threshold, own["score_thresh"])
+    reading.assumed(w, "iou_threshold", iou_threshold, own["nms_thresh"])
+    reading.assumed(w, "max_count", max_count, own["detections_per_img"])
     net = Network()
     image = net.input("image", ("n", input_channels(w / "backbone.body"), "h", "w"))
     with scope("transform"):
@@ -104,8 +111,8 @@ def tower(x: Tensor, w: Weights, last: str, anchors: int, level: int) -> Tensor:
         elif "1.weight" in convs / index:
             x = saved.conv_norm_act(x, convs / index, otherwise=32)
         else:
-            x = saved.activation(saved.conv(x, convs / index / 0), convs / index / 1)
-    x = saved.conv(x, w / last)
+            x = saved.activation(saved.conv(x, convs / index / 0, biased=True), convs / index / 1)
+    x = saved.conv(x, w / last, biased=True)
     with scope(f"{w.prefix}.{level}"):
         return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, x.shape[1] // anchors)
 
@@ -150,4 +157,12 @@ def corner(size: Shape) -> Tensor:
     return ops.stack([ops.constant(n, "float32") for n in (size[1], size[0]) * 2])
 
 
-LAYOUT = Layout("RetinaNet", lambda w: "head.regression_head.bbox_reg.weight" in w, retinanet)
+_TRIAL = {  # small, and with objects to compare even in noise
+    "min_size": ("min_size", 80),
+    "max_size": ("max_size", 160),
+    "score_threshold": ("score_thresh", 0.0),
+    "max_count": ("detections_per_img", 30),
+}
+LAYOUT = Layout(
+    "RetinaNet", lambda w: "head.regression_head.bbox_reg.weight" in w, retinanet, trial=_TRIAL
+)

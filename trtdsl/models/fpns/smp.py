@@ -6,10 +6,10 @@ from typing import Any
 from trtdsl import ops
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.layout import Layout
 from trtdsl.models.smp import segmentation_model
-from trtdsl.models.smp_config import argument
+from trtdsl.models.smp_config import argument, drop_foreign_config, note_guess
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -24,9 +24,13 @@ def fpn(
     final_activation: str | None = None,
     aux_params: Mapping[str, Any] | None = None,
 ) -> Network:
+    drop_foreign_config(w, "FPN")
+    note_guess(w, "decoder_interpolation", "resize_mode", resize_mode, "nearest")
+    note_guess(w, "upsampling", "upsampling", upsampling, 4)
+
     def decode(features: list[Tensor]) -> Tensor:
         decoder, mode = w / "decoder", argument(w, "decoder_interpolation", "nearest")
-        levels = [saved.conv(features[-1], decoder / "p5")]
+        levels = [saved.conv(features[-1], decoder / "p5", biased=True)]
         for name, skip in zip(("p4", "p3", "p2"), features[-2::-1], strict=False):
             own = saved.settings(decoder / name, interpolation_mode=mode)["interpolation_mode"]
             lateral = saved.conv(skip, decoder / name / "skip_conv")
@@ -46,7 +50,7 @@ def fpn(
 
 
 def to_finest(x: Tensor, w: Weights, grows: bool) -> Tensor:
-    for index in w.children():
+    for index in reading.numbered(w):
         x = saved.conv_norm_act(x, w / index / "block", otherwise=32)
         if grows:
             with scope((w / index).prefix):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtdsl.models.layout import build
+from trtdsl.models.building import build
 from trtdsl.models.unets import milesial, monai, nnunet, smp
 from trtdsl.network import Network
 from trtdsl.weights import WeightsSource

@@ -1,13 +1,17 @@
 """What MONAI's UNets and nnU-Net's share. All of them are 2D or 3D, as their weights are."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.network import Network
 from trtdsl.weights import Weights
+
+_PRELU = re.compile(r"(adn\.A|lrelu|nonlin)\.weight$")
+_NORM = re.compile(r"(adn\.N|norm\d?)\.weight$")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,23 @@ class Style:
                 "and A for the activation in their order, as in 'NDA'. Leave out what is absent."
             )
         return Style(activation and saved.named_activation(activation), norm_groups, eps, steps)
+
+    @staticmethod
+    def assumed(
+        w: Weights,
+        slope: float | None,
+        activation: Any,
+        norm_groups: int | None,
+        eps: float | None,
+        order: str | None,
+    ) -> "Style":
+        """With guesses for what neither the user nor a key tells. `slope` is LeakyReLU's."""
+        if slope and not any(map(_PRELU.search, w)):
+            activation = reading.assumed(w, "activation", activation, ("leaky_relu", slope))
+        if any(map(_NORM.search, w)) and not any(key.endswith("running_mean") for key in w):
+            norm_groups = reading.assumed(w, "norm_groups", norm_groups, 0, "instance norm")
+        order = reading.assumed(w, "adn_ordering", order, "NDA", "a norm, then the activation")
+        return Style.of(activation, norm_groups, eps, order)
 
     def norm(self, x: Tensor, w: Weights) -> Tensor:
         return saved.norm(x, w, self.eps, self.norm_groups or "instance")

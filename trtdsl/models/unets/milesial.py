@@ -6,7 +6,7 @@ from trtdsl import ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.layout import Layout
 from trtdsl.network import Network
 from trtdsl.weights import Weights
@@ -39,13 +39,14 @@ def unet(w: Weights, resize_mode: str | None = None, align_corners: bool | None 
         x = double_conv(saved.max_pool(x, step / down / 0, 2, 2), step / down / 1 / convs)
     for step in ups:
         if "up.weight" in step:
+            reading.expect(step / "up", "bias")
             x = saved.conv_transpose(x, step / "up")
         else:
             x = saved.upsample(x, step / "up", "bilinear", True, (resize_mode, align_corners))
         with scope(step.prefix):
             x = ops.cat([skip := skips.pop(), _padded_like(x, skip)], dim=1)
         x = double_conv(x, step / "conv" / convs)
-    net.output("logits", saved.conv(x, w / "outc.conv"))
+    net.output("logits", saved.conv(x, w / "outc.conv", biased=True))
     net.metadata["task"] = "semantic"
     return net
 
@@ -53,7 +54,7 @@ def unet(w: Weights, resize_mode: str | None = None, align_corners: bool | None 
 def double_conv(x: Tensor, w: Weights) -> Tensor:
     for at in (0, 3):
         if (fused := _first_conv(w / at)).prefix != (w / at).prefix:
-            x = saved.activation(saved.conv(x, fused), w / at / 1)
+            x = saved.activation(saved.conv(x, fused, biased=True), w / at / 1)
         else:
             x = saved.activation(saved.norm(saved.conv(x, w / at), w / (at + 1)), w / (at + 2))
     return x

@@ -7,7 +7,7 @@ from trtdsl import ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.layout import Layout
 from trtdsl.models.unets.medical import Style, start
 from trtdsl.network import Network
@@ -28,9 +28,10 @@ def unet(
     activation: Any = None,
     norm_groups: int | None = None,
     eps: float | None = None,
-    adn_ordering: str = "NDA",
+    adn_ordering: str | None = None,
 ) -> Network:
-    style, levels = Style.of(activation, norm_groups, eps, adn_ordering), [w]
+    style = Style.assumed(w, None, activation, norm_groups, eps, adn_ordering)
+    levels = [w]
     is_told = activation or w.module or any(key.endswith("adn.A.weight") for key in w)
     if "A" in style.order and not is_told:
         raise TrtDslError(
@@ -38,7 +39,8 @@ def unet(
         )
     while "2" in (inner := levels[-1] / "1.submodule").children():
         levels.append(inner)
-    if len(strides := strides or [2] * len(levels)) < len(levels):
+    strides = reading.assumed(w, "strides", strides, (2,) * len(levels))
+    if len(strides) < len(levels):
         raise TrtDslError(f"This UNet has {len(levels)} steps down. Give as many strides.")
 
     def unit(x: Tensor, w: Weights, stride: Ints = 1, is_last: bool = False) -> Tensor:
@@ -49,7 +51,7 @@ def unet(
         y = x
         for name in (w / "conv").children():
             y = unit(y, w / "conv" / name, stride if name == "unit0" else 1, is_last)
-        x = saved.conv(x, w / "residual", stride) if "residual.weight" in w else x
+        x = saved.conv(x, w / "residual", stride, biased=True) if "residual.weight" in w else x
         with scope(w.prefix):
             return x + y
 
@@ -82,9 +84,9 @@ def basic_unet(
     activation: Any = None,
     norm_groups: int | None = None,
     eps: float | None = None,
-    adn_ordering: str = "NDA",
+    adn_ordering: str | None = None,
 ) -> Network:
-    style = Style.of(activation or ("leaky_relu", 0.1), norm_groups, eps, adn_ordering)
+    style = Style.assumed(w, 0.1, activation, norm_groups, eps, adn_ordering)
 
     def two_convs(x: Tensor, w: Weights) -> Tensor:
         for part in (w / "conv_0", w / "conv_1"):
@@ -115,7 +117,7 @@ def basic_unet(
                 [skip, ops.pad(x, [n for rows in lacking for n in (0, rows)], "replicate")], dim=1
             )
         x = two_convs(x, level / "convs")
-    net.output("logits", saved.conv(x, w / "final_conv"))
+    net.output("logits", saved.conv(x, w / "final_conv", biased=True))
     return net
 
 
@@ -127,11 +129,12 @@ def dyn_unet(
     eps: float | None = None,
 ) -> Network:
     """By default the first stride is 1, and each other is that of its transposed convolution."""
-    style = Style.of(activation or "leaky_relu", norm_groups, eps, "NA")
+    style = Style.assumed(w, 0.01, activation, norm_groups, eps, "NA")
     downs = [w / "downsamples" / name for name in (w / "downsamples").children()]
     downs = [w / "input_block", *downs, w / "bottleneck"]
     ups = [w / "upsamples" / name for name in (w / "upsamples").children()]
-    strides = strides or [1, *(up["transp_conv.conv.weight"].shape[2:] for up in reversed(ups))]
+    usual: list[Ints] = [1, *(up["transp_conv.conv.weight"].shape[2:] for up in reversed(ups))]
+    strides = reading.assumed(w, "strides", strides, usual)
     if len(strides) != len(downs):
         raise TrtDslError(f"This DynUNet has {len(downs)} levels. Give as many strides.")
 
@@ -162,7 +165,7 @@ def dyn_unet(
         with scope(up.prefix):
             x = ops.cat([x, skip], dim=1)
         x = block(x, up / "conv_block")
-    net.output("logits", saved.conv(x, w / "output_block.conv.conv"))
+    net.output("logits", saved.conv(x, w / "output_block.conv.conv", biased=True))
     saved.ignore(w / "skip_layers", w / "deep_supervision_heads")
     return net
 

@@ -10,7 +10,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.models.layout import Layout
 from trtdsl.models.smp import encoder_depth, segmentation_model
-from trtdsl.models.smp_config import argument, decoder_eps
+from trtdsl.models.smp_config import argument, decoder_eps, drop_foreign_config, note_guess
 from trtdsl.network import Network
 from trtdsl.weights import Weights
 
@@ -27,6 +27,9 @@ def unet(
     final_activation: str | None = None,
     aux_params: Mapping[str, Any] | None = None,
 ) -> Network:
+    is_nested = "x_0_0" in (w / "decoder.blocks").children()
+    drop_foreign_config(w, "UnetPlusPlus" if is_nested else "Unet")
+    note_guess(w, "decoder_interpolation", "resize_mode", resize_mode, "nearest")
     own_eps = decoder_eps(w, eps)
 
     def step(x: Tensor, skips: list[Tensor], size: Shape, name: str) -> Tensor:
@@ -49,7 +52,6 @@ def unet(
                 features[-1] = unit(features[-1], w / "decoder.center" / index, own_eps)
         return (nested if is_nested else plain)(features, step)
 
-    is_nested = "x_0_0" in (w / "decoder.blocks").children()
     multiple = 2 ** encoder_depth(w, 5) if is_nested else 1
     return segmentation_model(w, decode, multiple, 1, encoder, eps, final_activation, aux_params)
 

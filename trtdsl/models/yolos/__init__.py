@@ -7,8 +7,9 @@ from trtdsl import ops
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
-from trtdsl.models.layout import Layout, build
+from trtdsl.models import reading, saved
+from trtdsl.models.building import build
+from trtdsl.models.layout import Layout
 from trtdsl.models.yolos import blocks, heads
 from trtdsl.models.yolos.wiring import read_wiring
 from trtdsl.network import Network
@@ -42,7 +43,8 @@ def _yolo(
     activation: Any = None,
 ) -> Network:
     check_choice("part", part or "head", ("backbone", "neck", "head"))
-    *body, last = read_wiring(w, saved.named_activation(activation or "silu"))
+    activation = reading.assumed(w, "activation", activation, "silu")
+    *body, last = read_wiring(w, saved.named_activation(activation))
     net, stride = Network(), max(row.scale for row in body)
     channels = (
         w["0.conv.weight"].shape[1]
@@ -105,4 +107,4 @@ def _fits(w: Weights) -> bool:
     return is_numbered and ("0.conv.weight" in w or "0.conv.conv.weight" in w)
 
 
-LAYOUTS = [Layout("YOLO", _fits, _yolo)]
+LAYOUTS = [Layout("YOLO", _fits, _yolo, returns_more=True)]

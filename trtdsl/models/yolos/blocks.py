@@ -7,7 +7,7 @@ from trtdsl import ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.yolos import attention
 from trtdsl.models.yolos.conv import Hints, conv
 from trtdsl.weights import Weights
@@ -53,7 +53,7 @@ def kind_of(w: Weights) -> str:
 
 
 def sequential(x: Tensor, w: Weights, hints: Hints) -> Tensor:
-    for name in w.children():
+    for name in reading.numbered(w):
         x = block(x, w / name, hints)
     return x
 
@@ -105,7 +105,7 @@ def c2psa(x: Tensor, w: Weights, hints: Hints) -> Tensor:
 
 def chained(parts: list[Tensor], w: Weights, hints: Hints) -> Tensor:
     """Each inner block reads the last part and adds one. Then all are joined."""
-    for name in (w / "m").children():
+    for name in reading.numbered(w / "m"):
         parts.append(block(parts[-1], w / "m" / name, hints))
     return joined(parts, w, "cv2", hints)
 
@@ -152,7 +152,7 @@ _BLOCKS: dict[str, Callable[[Tensor, Weights, Hints], Tensor]] = {
     "C2PSA": c2psa,
     "C2f": c2f,
     "C3k2": c3k2,
-    "Conv2d": lambda x, w, _: saved.conv(x, w),
+    "Conv2d": lambda x, w, _: saved.conv(x, w, biased=True),
     "Focus": focus,
     "PSABlock": attention.psa_block,
     "SPP": spp,

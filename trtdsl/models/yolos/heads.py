@@ -10,7 +10,7 @@ from trtdsl import layers, ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import saved
+from trtdsl.models import reading, saved
 from trtdsl.models.smp import IMAGENET
 from trtdsl.models.yolos.blocks import block
 from trtdsl.models.yolos.conv import conv
@@ -45,6 +45,7 @@ def classify(x: Tensor, row: Row, is_v5: bool) -> Head:
     """The YOLOv5 repository's classifiers end in logits, and Ultralytics' in a softmax."""
     x = conv(x, row.w / "conv", row.hints)
     saved.ignore(row.w / "pool")
+    reading.expect(row.w / "linear", "bias")
     with scope(row.w.prefix):
         logits = layers.linear(x.mean((2, 3)), row.w / "linear")
         if is_v5:
@@ -57,7 +58,7 @@ def anchored(maps: dict[int, Tensor], row: Row) -> Head:
     w, raw, rows = row.w, {}, []
     masks = len(w.get("proto.cv3.conv.weight", ()))
     for level, (stride, x) in enumerate(maps.items()):
-        raw[f"p{stride.bit_length() - 1}"] = x = saved.conv(x, w / "m" / level)
+        raw[f"p{stride.bit_length() - 1}"] = x = saved.conv(x, w / "m" / level, biased=True)
         sizes = w["anchors"][level].astype(np.float32)[:, None] * stride
         with scope(f"{w.prefix}.decode.{level}", precision="fp32"):
             centres = cell_centres(x).transpose(0, 1)
@@ -187,6 +188,7 @@ def prototypes(maps: list[Tensor], row: Row) -> Tensor:
         saved.ignore(w / "semseg")
     x = conv(x, w / "cv1", row.hints)
     if "upsample.weight" in w:
+        reading.expect(w / "upsample", "bias")
         x = saved.conv_transpose(x, w / "upsample")
     else:
         x = saved.upsample(x, w / "upsample", "nearest")
@@ -203,6 +205,7 @@ def _is_end2end(w: Weights, wanted: bool | None) -> bool:
         raise TrtDslError(f"This YOLO has only the head for end2end={not wanted}. Leave that out.")
     if wanted is not None or len(present) == 1:
         return present[0] if wanted is None else wanted
+    reading.assumed(w, "end2end", wanted, False)
     return any(saved.settings(w, _end2end=False, end2end=False).values())
 
 
