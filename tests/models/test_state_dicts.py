@@ -94,13 +94,18 @@ def test_a_variance_that_overflowed_is_said():
         assert_close(models.unet(model.state_dict()).evaluate(x), expected(model, x))
 
 
-@pytest.mark.parametrize("prefix", ["", "model.", "net.", "module.unet.", "a.0.b._orig_mod."])
+@pytest.mark.parametrize("prefix", ["", "model.", "net.", "module.unet.", "a.b._orig_mod."])
 def test_any_prefix_beside_a_loss(prefix):
     model, x = small(), torch.rand(1, 3, 8, 8)
     extra = {"criterion.pos_weight": torch.ones(1), "val_metrics.iou.total": torch.ones(1)}
     net = models.load({"state_dict": under(prefix, model) | extra, "names": ["a", "b"]})
     assert_close(net.evaluate(x), expected(model, x))
     assert (net.layers[0].name, net.metadata["names"]) == ("inc.double_conv.0", ["a", "b"])
+
+
+def test_a_sequential_may_have_had_steps_with_no_keys():
+    with pytest.warns(TrtDslWarning, match="out of a Sequential, at '1'"):
+        models.load(nn.Sequential(nn.Tanh(), small()).state_dict())
 
 
 def test_an_average_beside_the_model(cli):

@@ -75,6 +75,12 @@ def check_unseen_code(w: Weights, strict: bool) -> None:
             f"Give the live module. If that changes no result, {_NOT_STRICT}",
             strict,
         )
+    checkpoint = checkpoint_of(w)
+    if not checkpoint.modules and any(map(str.isdecimal, checkpoint.path)):
+        warn(
+            f"Took the model out of a Sequential, at {'.'.join(checkpoint.path)!r}. A state dict "
+            "doesn't show steps with no weights, so any round it are left out. Give the module."
+        )
     if wrappers := noted(w.metadata, WRAPPERS):
         warn(
             f"Took the model out of {listing(wrappers)}, whose forward is assumed only to call it. "
