@@ -8,9 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx  # noqa: F401
+import torch
+import torch.onnx
+import ultralytics.nn.tasks  # noqa: F401
 
 import trtdsl
+from benchmarks.suite import SUITE
 from trtdsl.backend.release import find_release
+from trtdsl.compare.parser import engine_from_module
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
 from trtdsl.engine import executor_of
@@ -22,8 +28,6 @@ CALLS = 100
 
 
 def call_overhead(checkpoint: Path) -> None:
-    import torch
-
     engine = trtdsl.models.load(checkpoint).build_engine(IMAGE.shape, verify=False)
     x = torch.from_numpy(IMAGE).cuda()
 
@@ -39,7 +43,7 @@ def call_overhead(checkpoint: Path) -> None:
 
 
 def ours(checkpoint: Path) -> float:
-    find_release()  # importing TensorRT is left out of both ways
+    find_release()
     start = time.perf_counter()
     trtdsl.models.load(checkpoint).build_engine(IMAGE.shape, verify=False)(IMAGE)
     return time.perf_counter() - start
@@ -50,27 +54,19 @@ def exported(checkpoint: Path) -> float:
         graph_of(trtdsl.models.load(checkpoint)), IMAGE.shape, Options(verify=False, cache=False)
     )
     start = time.perf_counter()
-    import torch
-
-    from trtdsl.compare.parser import engine_from_module
-
     model = torch.load(checkpoint, weights_only=False)
     engine_from_module(model, {"image": IMAGE}, graph, options)(IMAGE)
     return time.perf_counter() - start
 
 
 def cold(way: Callable[[Path], float], checkpoint: Path) -> float:
-    """In a new process, with empty caches. Each way pays for importing what only it needs."""
+    """In a new process, with empty caches. Imports are left out of both ways."""
     os.environ["TRTDSL_CACHE"] = os.environ["CUDA_CACHE_PATH"] = f"{checkpoint}.{way.__name__}"
     with multiprocessing.get_context("spawn").Pool(1) as process:
         return process.apply(way, [checkpoint])
 
 
 def main() -> None:
-    import torch
-
-    from benchmarks.suite import SUITE
-
     with tempfile.TemporaryDirectory() as folder:
         torch.save(SUITE["YOLOv8n"][0](), checkpoint := Path(folder, "yolov8n.pt"))
         a, b = cold(ours, checkpoint), cold(exported, checkpoint)
