@@ -94,15 +94,12 @@ def test_planted_faults_are_traced(net, model, plant, layer, words):
     assert ".py:" in finding.source
 
 
-def test_an_overflow_is_named_with_its_remedy(model):
-    with torch.no_grad():
-        model.inc.double_conv[1].weight *= 3e4
-        model.inc.double_conv[3].weight /= 3e4
-    net = models.unet(model)
-    report = quickly(net, model)
+def test_an_overflow_on_the_users_data_is_named_with_its_remedy(model):
+    net, x = models.unet(model), torch.rand(SHAPE) * 1e5
+    report = quickly(net, model, inputs=x)
     assert report.findings[0].layer == "inc.double_conv.0"
     assert "with_precision" in report.findings[0].problem
-    assert quickly(net.with_precision(report.keep_in_fp32, "fp32"), model).ok
+    assert quickly(net.with_precision(report.keep_in_fp32, "fp32"), model, inputs=x).ok
 
 
 @pytest.mark.gpu

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorrt_rtx as trt
-from torch import nn
 
 from tests.support.checks import as_built, network
 from trtdsl import Range, TrtDslError, models, ops
@@ -108,10 +107,3 @@ def test_a_thread_gets_no_error_of_anothers_failed_build():
         failure = other.submit(net.build_engine, precision="fp32").exception()
     assert "group" in str(failure)
     assert bystanders == []
-
-
-def test_weights_that_overflow_fp16_are_refused():
-    model = ClassicUNet(width=4, depth=1)
-    nn.init.constant_(model.outc.conv.weight, 1e6)
-    with pytest.raises(TrtDslError, match=r"'outc.conv'.*overflow FP16"):
-        models.unet(model).build_engine()

@@ -26,13 +26,11 @@ def test_a_wrong_engine_is_refused_unless_verify_is_off():
 
 
 @pytest.mark.gpu
-def test_an_overflow_names_its_layer_and_can_be_mended():
+def test_an_overflow_that_the_user_chose_names_its_layer():
     up, down = np.full((8, 8, 1, 1), 40_000.0), np.full((8, 8, 1, 1), 1e-4)
     net = network(lambda x: ops.conv2d(ops.conv2d(x, up), down), (1, 8, 16, 16))
     with pytest.raises(TrtDslError, match="'conv2d' overflows fp16"):
-        net.build_engine()
-    mended = net.with_precision("conv2d*", "fp32").build_engine()
-    np.testing.assert_allclose(mended(np.ones((1, 8, 16, 16))), 256, rtol=1e-2)
+        net.with_precision("conv2d*", "fp16").build_engine()
 
 
 @pytest.mark.parametrize(("multiple", "second"), [(1, (2, 3, 72, 94)), (32, (2, 3, 96, 128))])

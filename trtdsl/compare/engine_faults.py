@@ -4,44 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.compare.departures import Finding
 from trtdsl.compile.options import Options
+from trtdsl.compile.overflow import FP16_MAX, makers_and_readers, peaks_of
 from trtdsl.compile.plan import build_program
-from trtdsl.compile.precision import working_type
 from trtdsl.compile.verify import difference
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import Node, Tensor, node_of
-from trtdsl.optional import torch
 from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
 from trtdsl.runtime.executor import Executor
-
-_FP16_MAX = float(np.finfo(np.float16).max)
 
 
 def overflows(graph: Graph, inputs: Mapping[str, Array]) -> tuple[Finding, list[str]] | None:
     """The first layer whose values don't fit FP16, and all those to keep in FP32."""
-    graph, peaks = fold_batch_norm(graph), {}
-
-    def watch(node: Node, x: torch.Tensor) -> torch.Tensor:
-        if (
-            x.dtype == torch.float32
-            and (peak := float(x.nan_to_num(0, 0, 0).abs().max())) > _FP16_MAX
-        ):
-            peaks[node.name] = peak
-        return x
-
-    evaluate(graph, inputs, watch)
-    touched = [
-        node
-        for node in graph.layers
-        if node.inputs
-        and working_type(node, "fp16") == "float16"
-        and any(other.name in peaks for other in (node, *map(node_of, node.inputs)))
-    ]
+    graph = fold_batch_norm(graph)
+    peaks = peaks_of(graph, inputs)
+    touched = makers_and_readers(graph, {name for name in peaks if peaks[name] > FP16_MAX})
     if not touched:
         return None
     first, names = touched[0], [node.name for node in touched]

@@ -33,6 +33,8 @@ class Options:
     device: int = 0
     optimization_level: int = 3
     profiles: Sequence[Profile] = ()
+    in_fp32: tuple[str, ...] | None = None
+    """The layers whose values don't fit FP16. None until they have been looked for."""
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)

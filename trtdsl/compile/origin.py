@@ -15,6 +15,7 @@ from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
 from trtdsl.compile.plan import describe
+from trtdsl.compile.precision import in_fp32
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.saving import can_be_saved, decode_graph, encode_graph
 from trtdsl.optional import has_torch
@@ -28,6 +29,7 @@ _STORED = "precision", "tf32", "verify", "rewrites", "refittable", "tensorrt", "
 @dataclass(frozen=True, eq=False)
 class Origin:
     graph: Graph
+    """With the layers that overflow FP16 in FP32, so that every plan has the same ones."""
     metadata: Mapping[str, Any]
     ranges: Sequence[Mapping[str, Range]]
     options: Options
@@ -41,8 +43,8 @@ class Origin:
         if not can_be_saved(graph):
             return None
         ranges = ranges_of(describe(sized, resolved, {}).inputs)
-        options = dataclasses.replace(given, tensorrt=resolved.tensorrt, profiles=())
-        return Origin(graph, metadata, ranges, options)
+        options = dataclasses.replace(given, tensorrt=resolved.tensorrt, profiles=(), in_fp32=())
+        return Origin(in_fp32(graph, resolved.in_fp32 or ()), metadata, ranges, options)
 
     def dynamic(self) -> tuple[Graph, Options]:
         return resolve(self.graph, list(self.ranges), self.options)
@@ -75,7 +77,7 @@ class Origin:
             decode_graph(header, tensors),
             dict(header["metadata"]),
             [{name: Range(**item) for name, item in each.items()} for each in header["ranges"]],
-            Options(**{name: header["options"][name] for name in _STORED}, **local),
+            Options(**{name: header["options"][name] for name in _STORED}, in_fp32=(), **local),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,11 +6,13 @@ from typing import Any
 
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
+from trtdsl.compile.overflow import layers_for_fp32
 from trtdsl.compile.plan import build_program
+from trtdsl.compile.precision import in_fp32
 from trtdsl.compile.profiles import choose_profiles
 from trtdsl.compile.tuning import tuned_speedups
 from trtdsl.compile.verify import can_verify, verify
-from trtdsl.errors import NoGpuError
+from trtdsl.errors import NoGpuError, listing, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import ManyShapes
@@ -24,8 +26,15 @@ def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, O
     if options.builder_gpu is None and options.refittable and not has_gpu():
         raise NoGpuError(f"{release} builds a refittable engine only on a GPU, and there is none.")
     halved = not release.capabilities.scratch_by_shape
-    graph, profiles = choose_profiles(graph, shape, halved)
+    sized, profiles = choose_profiles(graph, shape, halved)
     options = dataclasses.replace(options, tensorrt=release.kind, profiles=profiles)
+    names = options.in_fp32
+    if names is None and (names := tuple(layers_for_fp32(graph, sized, options))):
+        warn(
+            f"These layers run in FP32, as their values don't fit FP16: {listing(names, 20)}. "
+            "To choose their precision yourself, use Network.with_precision."
+        )
+    graph, options = in_fp32(sized, names or ()), dataclasses.replace(options, in_fp32=names)
     if options.rewrites == "tune":
         options = dataclasses.replace(options, rewrites=tuned_speedups(graph, options))
     return graph, options

@@ -1,7 +1,11 @@
 """Which floating-point type each layer computes in."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from trtdsl.graph.editing import set_precision
+from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import FLOATS, PRECISIONS, DType, Precision
 from trtdsl.graph.tensor import Node, node_of
 from trtdsl.ops.constants import Constant
@@ -15,6 +19,13 @@ def working_type(node: Node, precision: Precision) -> DType:
     if node.op.needs_fp32 or (dtype == "float16" and _reads_extreme_constant(node)):
         return "float32"
     return dtype
+
+
+def in_fp32(graph: Graph, names: Collection[str]) -> Graph:
+    if not names:
+        return graph
+    wanted = set(names)
+    return set_precision(graph, [node for node in graph.layers if node.name in wanted], "fp32")
 
 
 def _reads_extreme_constant(node: Node) -> bool:

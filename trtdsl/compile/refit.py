@@ -42,7 +42,8 @@ def refit(old: Program, graph: Graph, options: Options, metadata: Mapping[str, A
     lowered = lower(graph, options, metadata)
     if lowered.description.structure != old.description.structure:
         raise TrtDslError(
-            "The network differs from the engine's in more than its weights. Build a new engine."
+            "The network differs from the engine's in more than its weights, or they need other "
+            "layers in FP32. Build a new engine."
         )
     new = _with_weights(old, lowered.lowering.named_weights, options.device)
     if new.description.metadata != metadata:

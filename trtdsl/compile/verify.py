@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from trtdsl.arrays import Array, noise, to_numpy
+from trtdsl.arrays import Array, to_numpy
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan import build_program
-from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
 from trtdsl.compile.progress import showing
+from trtdsl.compile.samples import evaluate_rounded, sample_inputs
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.conditions import workable_sizes
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
-from trtdsl.graph.spec import FLOATS, dims, show
+from trtdsl.graph.spec import FLOATS, show
 from trtdsl.graph.tensor import Node, node_of
 from trtdsl.ops.reduction import TopK
-from trtdsl.optional import has_torch, torch
+from trtdsl.optional import has_torch
 from trtdsl.passes import is_quantised
 from trtdsl.runtime.cuda import has_gpu
 from trtdsl.runtime.executor import Executor
@@ -98,14 +97,6 @@ def usual_tolerance(graph: Graph, options: Options) -> float:
     return max(_TOLERANCES["tf32" if k == "fp32" and options.tf32 else k] for k in kinds)
 
 
-def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Seeded noise for a graph of fixed sizes."""
-    return {
-        name: noise(dims(x.shape), x.dtype, seed + index)
-        for index, (name, x) in enumerate(graph.inputs.items())
-    }
-
-
 def difference(result: Array, expected: Array) -> float:
     """The relative L2 error, or for whole numbers the share of them that differ."""
     if result.shape != expected.shape:
@@ -122,26 +113,6 @@ def difference(result: Array, expected: Array) -> float:
             a, b = a[finite], b[finite]
         errors, sizes = errors + np.square(a - b).sum(), sizes + np.square(b).sum()
     return math.sqrt(errors / max(sizes, 1e-60)) if math.isfinite(errors) else math.inf
-
-
-def evaluate_rounded(
-    graph: Graph, inputs: Mapping[str, Any], precision: Any, tf32: bool = False
-) -> tuple[dict[str, Array], list[Node]]:
-    """The reference with each result rounded as in an engine, and the layers that overflow."""
-    overflows: list[Node] = []
-
-    def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype != torch.float32:
-            return x
-        dtype = working_type(node, precision)
-        if dtype == "float32":
-            return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if tf32 else x
-        y = x.to(getattr(torch, dtype)).float()
-        if (y.isinf() & x.isfinite()).any():
-            overflows.append(node)
-        return y
-
-    return {k: to_numpy(v) for k, v in evaluate(graph, inputs, rounded).items()}, overflows
 
 
 def _sizes_to_try(graph: Graph, profile: Profile) -> Iterator[dict[str, int]]:
