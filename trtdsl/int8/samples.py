@@ -10,7 +10,7 @@ from trtdsl.files import PathLike
 from trtdsl.graph.binding import by_name
 from trtdsl.network import Network
 from trtdsl.vision.frames import preparation
-from trtdsl.vision.images import image_files, read_image
+from trtdsl.vision.images import image_files, read_pages
 from trtdsl.weights.modules import is_tensor
 
 Data: TypeAlias = PathLike | Iterable[Any]
@@ -27,13 +27,15 @@ def samples_of(net: Network, data: Data, frames: Mapping[str, Any]) -> Iterator[
     for item in items:
         if isinstance(item, str | os.PathLike):
             try:
-                item = read_image(item)[None]
+                pages = [page[None] for page in read_pages(item, frames.get("bits"))]
             except TrtDslError as error:
                 warn(f"An image is left out. {error}")
                 continue
             if not net.metadata.get("frames"):
                 prepare = prepare or preparation(net, frames)
-                item = prepare.evaluate(item)
+                pages = list(map(prepare.evaluate, pages))
+            yield from (by_name(net.inputs, [page], {}) for page in pages)
         elif frames:
             raise TrtDslError(f"{listing(list(frames))} goes with images, not with arrays.")
-        yield by_name(net.inputs, item if isinstance(item, tuple | list) else [item], {})
+        else:
+            yield by_name(net.inputs, item if isinstance(item, tuple | list) else [item], {})
