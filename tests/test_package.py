@@ -15,7 +15,7 @@ from trtdsl import load_weights
 from weights.classic_unet import ClassicUNet
 
 LEVELS = [
-    *("version", "errors", "optional", "files", "arrays", "cache"),
+    *("version", "errors", "optional", "files", "names", "arrays", "cache"),
     *("weights", "graph", "sizes", "ops", "layers", "backend", "plugins", "passes", "program"),
     *(
         "runtime",
@@ -27,7 +27,7 @@ LEVELS = [
         "torch_modules",
         "importer",
     ),
-    *("models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
+    *("frontends", "models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
 ]
 HEAVY = {"cuda", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}
 

@@ -13,11 +13,11 @@ from trtdsl.cli.result_files import is_result, write_result
 from trtdsl.cli.sources import file_of, is_engine, open_network
 from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError, listing, warn
+from trtdsl.names import class_names
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import Predictor
 from trtdsl.vision.images import count_pages, files_in, has_image_ending
-from trtdsl.vision.names import class_names
 from trtdsl.vision.recipe import check_options
 
 

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from trtdsl import ops
-from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Shape, minimum
 from trtdsl.graph.tensor import Tensor
 from trtdsl.network import Network
 from trtdsl.vision.boxes import objects
 from trtdsl.vision.fitting import only_input, recipe_for
-from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.sizes import fitting_size, scale_of
 
@@ -86,7 +84,7 @@ def before(frames: Tensor, recipe: Recipe, channels: int) -> Tensor:
     """A detector gets a letterbox, a classifier the central square, and a UNet the whole frame."""
     with scope("frames", precision="fp32"):
         if recipe.size and not recipe.is_dense and recipe.task != "classify":
-            frames = _letterbox(frames.shape, recipe).apply(frames)
+            frames = recipe.letterbox(frames.shape[1:]).apply(frames)
         x = frames.to("float32").permute(0, 3, 1, 2)
         if recipe.size and recipe.task == "classify":
             x = ops.interpolate(_central_square(x), recipe.size, mode="bilinear", antialias=True)
@@ -118,7 +116,7 @@ def after(
             return {"pixels": pixels.permute(0, 2, 3, 1).to("uint8")}
         if recipe.task == "classify":
             return {"scores": first.softmax(1) if recipe.softmax else first}
-        found = objects(first, recipe, _letterbox(frames, recipe))
+        found = objects(first, recipe, recipe.letterbox(frames[1:]))
         return found | dict(zip(["prototypes"], others, strict=False))
 
 
@@ -150,12 +148,6 @@ def _enlargement(scale: float) -> int:
 
 def _resized(x: Tensor, size: Shape) -> Tensor:
     return x if x.shape[2:] == size else ops.interpolate(x, size, mode="bilinear")
-
-
-def _letterbox(frames: Shape, recipe: Recipe) -> Letterbox:
-    if recipe.size is None:
-        raise TrtDslError("Give size, the height and width that the detector is to see.")
-    return Letterbox((frames[1], frames[2]), (recipe.size[0], recipe.size[1]))
 
 
 def _central_square(x: Tensor) -> Tensor:

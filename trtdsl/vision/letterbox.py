@@ -1,12 +1,10 @@
-"""Fitting a frame inside a model's input with its proportions kept, and mapping results back."""
+"""Fitting a frame into a detector's input, and mapping results back."""
 
 from dataclasses import dataclass
 
 from trtdsl import ops
 from trtdsl.graph.size import Size, maximum, minimum
 from trtdsl.graph.tensor import Tensor
-
-_GREY = 114.0
 
 
 @dataclass(frozen=True)
@@ -15,9 +13,14 @@ class Letterbox:
 
     frame: tuple[Size, Size]
     canvas: tuple[int, int]
+    stretches: bool = False
+    """Whether the frame fills the canvas, whatever its proportions."""
+    fill: float = 114.0
 
     def inner(self, axis: int) -> Size:
         """The frame's size on the canvas, to the nearest pixel."""
+        if self.stretches:
+            return self.canvas[axis]
         other = self.frame[1 - axis]
         fitted = (2 * self.frame[axis] * self.canvas[1 - axis] + other) // (2 * other)
         return minimum(maximum(fitted, 1), self.canvas[axis])
@@ -39,7 +42,7 @@ class Letterbox:
 
         top, bottom = map(along, rows)
         inside = in_rows[:, None, None] & in_columns[:, None]
-        return ops.where(inside, top + (bottom - top) * down[:, None, None], _GREY)
+        return ops.where(inside, top + (bottom - top) * down[:, None, None], self.fill)
 
     def _neighbours(self, axis: int) -> tuple[list[Tensor], Tensor, Tensor]:
         """For each place on the canvas: the frame's two, the second's share, and if it is in."""
@@ -52,10 +55,9 @@ class Letterbox:
 
     @property
     def gain(self) -> Tensor:
-        """The pixels of the canvas in one pixel of the frame."""
-        return ops.minimum(
-            *(n / ops.constant(m) for n, m in zip(self.canvas, self.frame, strict=True))
-        )
+        """The pixels of the canvas in one pixel of the frame; if it stretches, along x and y."""
+        down, across = (n / ops.constant(m) for n, m in zip(self.canvas, self.frame, strict=True))
+        return ops.stack([across, down]) if self.stretches else ops.minimum(down, across)
 
     def back(self, points: Tensor, clip: bool = True) -> Tensor:
         """Points (..., 2) of the canvas, as x and y in the frame."""

@@ -21,7 +21,6 @@ from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import frames
 from trtdsl.vision.fitting import only_input, recipe_for
 from trtdsl.vision.images import read_image, read_pages
-from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.reading import Result, read_result
 from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.tiles import run_tiled
@@ -64,6 +63,7 @@ class Predictor:
         self._trims = (
             isinstance(model, Network)
             and self._recipe.head in ("anchors", "cells", "end2end")
+            and self._recipe.fit == "trimmed"
             and not self._is_framed
             and options.get("size") is None
         )
@@ -107,7 +107,7 @@ class Predictor:
         size, step = self._recipe.size, self._recipe.stride
         if size is None or not self._trims:
             return None if size is None else tuple(size)
-        box = Letterbox((frame.shape[0], frame.shape[1]), (size[0], size[1]))
+        box = self._recipe.letterbox(frame.shape)
         return tuple(-(-int(box.inner(axis)) // step) * step for axis in (0, 1))
 
     def stream(self, images: Iterable[Any], *, workers: int = 3) -> Iterator[Result]:

@@ -50,7 +50,7 @@ def _detection(arrays: Mapping[str, Array], row: int, image: Array, recipe: Reci
         more["keypoints"] = arrays["keypoints"][row]
     if "prototypes" in arrays and recipe.size:
         logits = np.tensordot(arrays["mask_weights"][row], arrays["prototypes"], 1)
-        letterbox = Letterbox((image.shape[0], image.shape[1]), (recipe.size[0], recipe.size[1]))
+        letterbox = recipe.letterbox(image.shape)
         more["mask"] = _instance_mask(logits, box, letterbox)
     return Detection(
         label, name_of(label, recipe.names), float(arrays["scores"][row]), tuple(box), **more

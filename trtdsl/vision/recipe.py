@@ -12,9 +12,11 @@ import numpy as np
 
 from trtdsl.errors import TrtDslError, check_choice, listing
 from trtdsl.graph.conditions import require
+from trtdsl.graph.size import Size
+from trtdsl.names import class_names
 from trtdsl.ops.arguments import check_ints, per_axis
 from trtdsl.vision.depth import check_bits
-from trtdsl.vision.names import class_names
+from trtdsl.vision.letterbox import Letterbox
 
 TASKS = ("semantic", "detect", "segment", "pose", "obb", "classify", "image")
 _SWITCHES = ("bgr", "by_class", "nms_plugin", "softmax")
@@ -35,6 +37,10 @@ class Recipe:
     """The height and width that the model sees. None for the frame's own."""
     stride: int = 1
     """What a detector's sizes must be multiples of."""
+    fit: str = "trimmed"
+    """How a detector's frame gets to `size`: "letterbox", the same "trimmed", or "stretch"."""
+    fill: float = 114.0
+    """The grey of a letterbox, from 0 to 255."""
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
     bgr: bool = False
@@ -79,6 +85,8 @@ class Recipe:
 
     def _check(self, given: Mapping[str, Any]) -> None:
         check_choice("The model's task", self.task, TASKS)
+        check_choice("fit", self.fit, ("trimmed", "letterbox", "stretch"))
+        require(_is_number(self.fill) and 0 <= self.fill <= 255, "fill must be 0 to 255.")
         if self.head is not None:
             check_choice("head", self.head, ("anchors", "cells", "end2end", "retinanet"))
         if self.size is not None:
@@ -103,6 +111,7 @@ class Recipe:
         are_numbers = all(map(_is_number, (*self.mean, *self.std)))
         require(are_numbers and 0 not in self.std, "mean and std must be numbers, and std not 0.")
         check_bits(self.bits)
+        require(self.task != "obb" or self.fit != "stretch", "Rotated boxes can't be stretched.")
         if self.head == "retinanet" and (fixed := given.keys() - {"bgr", "names", "bits"}):
             raise TrtDslError(
                 f"A RetinaNet resizes and suppresses by itself, so has no {listing(sorted(fixed))} "
@@ -118,7 +127,7 @@ class Recipe:
     def preprocessing(self) -> str:
         if self.head == "retinanet":
             return "values from 0 to 1, which the model resizes and normalises"
-        how = "stretched" if self.is_dense else "letterboxed"
+        how = "stretched" if self.is_dense or self.fit == "stretch" else "letterboxed"
         how = "the central square resized" if self.task == "classify" else how
         size = f"{how} to {self.size[0]}x{self.size[1]}" if self.size else "the image's own size"
         mean, std = (
@@ -129,6 +138,13 @@ class Recipe:
             "with no mean or std" if (mean, std) == ("0", "1") else f"then mean={mean} std={std}"
         )
         return f"{'BGR frames, ' * bool(self.bgr)}{size}, values from 0 to 1, {scaling}"
+
+    def letterbox(self, frame: Sequence[Size]) -> Letterbox:
+        """For a detector's frames of this height and width."""
+        if self.size is None:
+            raise TrtDslError("Give size, the height and width that the detector is to see.")
+        canvas = self.size[0], self.size[1]
+        return Letterbox((frame[0], frame[1]), canvas, self.fit == "stretch", self.fill)
 
     def normalised(self, pixels: Any) -> Any:
         """(n, c, h, w) from 0 to 255, as an array or a Tensor, in the model's units."""
