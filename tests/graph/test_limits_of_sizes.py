@@ -91,3 +91,9 @@ def test_a_range_that_no_engine_can_take(most):
         network(ops.relu, ("n", "t")).build_engine(Range((1, 1), (1, 8), most))
     with pytest.raises(TrtDslError, match="sizes up to 2,147,483,647"):
         network(ops.relu, most).build_engine()
+
+
+def test_a_group_of_one_element_builds():
+    net = network(lambda x: ops.group_norm(x, 1, bias=[3.0]), (1, 1, 1))
+    assert as_built(net).evaluate(np.ones((1, 1, 1))).item() == pytest.approx(3, 1e-4)
+    assert net.build_engine(verify=False).outputs["out0"].shape == (1, 1, 1)

@@ -117,6 +117,7 @@ cases(
     "F.instance_norm(x * 2000 + 500)",
     "F.group_norm(x, 1, w(4), w(4))",
     "F.group_norm(x, 4)",
+    "F.group_norm(x[:, :1], 1, w(1), w(1))",
     "F.group_norm(x * 2000, 2)",
     "F.normalize(x)",
     "F.normalize(x, p=1, dim=-1)",

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support.checks import as_built, assert_close, network, run_poisoned
+from tests.support.checks import TOLERANCES, as_built, assert_close, network, run_poisoned
 from trtdsl import ops
 
 
@@ -32,12 +32,19 @@ def test_only_those_at_risk_are_replaced(kernel, padding, groups, shape, is_kept
     assert_close(built.evaluate(x), net.evaluate(x))
 
 
+@pytest.mark.parametrize("shape", [None, (1, 32, 9, 8)])
+def test_bf16_builds(shape):
+    net, x = doubled(4, 1, 1), torch.randn(1, 32, 9, 8)
+    assert_close(as_built(net, shape, precision="bf16", speedups=()).evaluate(x), net.evaluate(x))
+    assert net.build_engine(shape, "bf16", rewrites=False, verify=False).precision == "bf16"
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize(("kernel", "padding", "groups"), [(3, 1, 1), (2, 0, 1), (2, 0, 2)])
 def test_on_the_gpu(kernel, padding, groups, precision):
     net = doubled(kernel, padding, groups)
     engine = net.build_engine(precision=precision, rewrites=False, verify=False)
     for shape in [(1, 32, 1, 1), (1, 32, 1, 3), (2, 32, 9, 8)]:
         x = torch.randn(shape)
-        assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
+        assert_close(run_poisoned(engine, x), net.evaluate(x), max(TOLERANCES[precision], 1e-2))

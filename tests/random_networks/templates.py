@@ -169,11 +169,15 @@ add(OTHERS, is_float, *(f"ops.{f}({{x}}, {{operand}})" for f in ("add", "sub", "
 add(
     OTHERS,
     is_float,
-    *(f"ops.{f}({{x}}, {{operand}})" for f in ("eq", "ne", "lt", "le", "gt", "ge")),
+    *(f"ops.{f}({{x}}, {{operand}})" for f in ("lt", "le", "gt", "ge")),
 )
 add(
     OTHERS,
     is_float,
+    # Rounding can make two floats equal, which no noise would show. So these take whole numbers.
+    "ops.eq(ops.floor({x}), ops.round({y}))",
+    "ops.ne(ops.ceil({x}), 1)",
+    "ops.cast(ops.round({x}), 'bool')",
     "ops.leaky_relu({x}, 0.2)",
     "ops.elu({x}, 0.5)",
     "ops.hardtanh({x}, -0.5, 0.75)",
@@ -188,7 +192,7 @@ add(
     "ops.remainder({x}, {pick(0.5, -2)})",
     "ops.clamp({x}, {pick(-0.5, None)}, {pick(0.75, 2)})",
     "ops.where({x} > {operand}, {y}, {pick(0, -1.5, x)})",
-    "ops.cast({x}, {pick('int32', 'int64', 'bool', 'float16', 'bfloat16')!r})",
+    "ops.cast({x}, {pick('int32', 'int64', 'float16', 'bfloat16')!r})",
     "ops.cast(ops.clamp({x} * 16, 0, 200), 'uint8')",
     "{x} + ops.arange({x}.shape[-1]) * 0.125",
     "{x} * ops.constant({x}.shape[{dim}]) / {x}.shape[{dim}]",

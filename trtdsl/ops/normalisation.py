@@ -115,7 +115,7 @@ class GroupNorm(Norm, tag="group_norm"):
         return x
 
     def expand(self, x: Tensor) -> Tensor | None:
-        if self.num_groups == 1:  # which TensorRT takes for instance norm
+        if self.num_groups == 1 and x.shape[1] != 1:  # which TensorRT takes for instance norm
             scale, shift = self.affine((int(x.shape[1]),) + (1,) * (x.ndim - 2))
             with scope(precision="fp32"):
                 y = instance_norm(x.reshape(x.shape[0], 1, -1), eps=self.eps).reshape(x.shape)

@@ -1,19 +1,27 @@
 """Workarounds for TensorRT-RTX's faults with transposed convolutions.
 
-It has no kernel for some in 3D, nor for those whose result is shorter than their stride. A grouped
-one has crashed the process on the general kernels, which it must use where sizes vary.
+It has no kernel for BF16, for some in 3D, or for those whose result is shorter than their stride. A
+grouped one has crashed the process on the general kernels, which it must use where sizes vary.
 """
 
+from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.convolution import ConvTranspose
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.sub_pixels import by_sub_pixels
+from trtdsl.passes.target import Target
 
 
-@rule(Pattern(ConvTranspose))
-def avoid_unsafe_deconvolutions(layer: Match[ConvTranspose]) -> Replacement:
-    return by_sub_pixels(layer.op, layer.x) if _is_at_risk(layer.op, layer.x) else None
+def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
+    @rule(Pattern(ConvTranspose))
+    def convolve(layer: Match[ConvTranspose]) -> Replacement:
+        op, x = layer.op, layer.x
+        precision = layer.node.precision or target.precision
+        is_bf16 = x.dtype == "bfloat16" or (x.dtype, precision) == ("float32", "bf16")
+        return by_sub_pixels(op, x) if is_bf16 or _is_at_risk(op, x) else None
+
+    return convolve(graph)
 
 
 def _is_at_risk(op: ConvTranspose, x: Tensor) -> bool:
