@@ -29,12 +29,11 @@ def test_agrees_with_its_package(name):
 def test_on_the_gpu(name, precision, dynamic, record_property):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
-    exact = precision == "fp32" and name in ("Unet shallow", "MONAI UNet", "nnU-Net 3D")
     shape = None if dynamic else x.shape
-    engine = models.load(model).build_engine(shape, precision, tf32=not exact, verify=False)
+    engine = models.load(model).build_engine(shape, precision, tf32=False, verify=False)
     found = max(error(run_poisoned(engine, y), expected(model, y)) for y in inputs_like(x, dynamic))
     record_property("error", found)
-    assert found <= (1e-4 if exact else 1e-2)
+    assert found <= (1e-4 if precision == "fp32" else 1e-2)
 
 
 @pytest.mark.parametrize("name", ["Unet resnet34", "FPN resnet34", "ResNet-18 FPN p6 from c5"])
