@@ -79,7 +79,7 @@ def retinanet(
         boxes = boxes * (corner(image.shape[2:]) / corner(size))
         for name, result in kept.outputs(boxes=boxes, scores=scores, labels=labels).items():
             net.output(name, result)
-    net.metadata = {"task": "detect", "head": "retinanet"}
+    net.metadata = {"task": "detect", "head": "retinanet", "classes": logits.shape[2]}
     return net
 
 
