@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from tests.cli.test_commands import MODEL, PHOTO
 from trtdsl.cli.options import parse_frame_options, parse_options
 from trtdsl.cli.sources import open_network
-from trtdsl.vision.names import class_names
+from trtdsl.names import class_names
 from weights.classic_unet import ClassicUNet
 
 OWN = """

@@ -12,6 +12,8 @@ from trtdsl import models
 from trtdsl.cli.options import parse_options
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.files import read_file
+from trtdsl.frontends.darknet import darknet
+from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.models import fpns, unets, yolos
 from trtdsl.network import Network
 from trtdsl.optional import torch
@@ -42,13 +44,16 @@ def open_network(
 ) -> Network:
     file, name = _split(model)
     if not file.endswith(".py"):
-        if weights is not None:
-            raise TrtDslError(f"--weights goes with a Python file. Give {weights} as the model.")
+        if weights is not None and not darknet_files((model, weights)):
+            raise TrtDslError(
+                f"--weights goes with a Python file or a .cfg. Give {weights} as the model."
+            )
         makers = [layout.make for family in (unets, fpns, yolos) for layout in family.LAYOUTS]
-        settings = parse_options(options, models.load, *makers)
+        settings = parse_options(options, models.load, darknet, *makers)
         if taken := settings.keys() & {"weights", "entry"}:
             raise TrtDslError(f"--set has no {listing(sorted(taken))}. Give MODEL, or --entry.")
-        source = model if entry is None else load_weights(model, entry=entry)
+        files = model if weights is None else (model, weights)
+        source = files if entry is None else load_weights(model, entry=entry)
         return models.load(source, **{"strict": strict} | settings)
 
     given = () if weights is None else (load_weights(weights, entry=entry),)

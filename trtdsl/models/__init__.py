@@ -1,8 +1,13 @@
 """The built-in architectures, which read their layout from the checkpoint."""
 
-import os
-from typing import Any
+from __future__ import annotations
 
+import os
+from typing import Any, cast
+
+from trtdsl.files import PathLike
+from trtdsl.frontends.darknet import darknet
+from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.graph.saving import is_saved_network
 from trtdsl.models import fpns, unets, yolos
 from trtdsl.models.building import build
@@ -16,8 +21,16 @@ from trtdsl.weights.folders import is_index
 __all__ = ["fpn", "load", "unet", "yolo"]
 
 
-def load(weights: WeightsSource, *, strict: bool = True, **options: Any) -> Network:
-    """A saved network, or the built-in model that `weights` is for, with its builder's options."""
+def load(
+    weights: WeightsSource | tuple[PathLike, PathLike], *, strict: bool = True, **options: Any
+) -> Network:
+    """A saved network, or the built-in model that `weights` is for, with its builder's options.
+
+    For a Darknet model, give its .cfg, its .weights, or a pair of both.
+    """
+    if files := darknet_files(weights):
+        return darknet(*files, **options)
+    weights = cast("WeightsSource", weights)
     if (
         isinstance(weights, str | os.PathLike)
         and not (options or is_index(weights))

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from trtdsl import ops
 from trtdsl.errors import TrtDslError, check_choice
+from trtdsl.frontends.darknet import darknet
+from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import reading, saved
@@ -25,13 +27,15 @@ def yolo(
     activation: Any = None,
     strict: bool = True,
 ) -> Network:
-    """YOLOv5, v8, 11, 12 or 26, for any of their tasks. It returns the decoded predictions.
+    """YOLOv5, v8, 11, 12 or 26, for any task, or Darknet's. It returns the decoded predictions.
 
     `part` stops early: at the feature maps of the backbone or neck, or at the head's raw maps.
     `end2end` chooses YOLO26's head that needs no NMS. `kpt_shape` and `activation` are for state
     dicts, which don't record them.
     """
     options = {"part": part, "end2end": end2end, "kpt_shape": kpt_shape, "activation": activation}
+    if files := darknet_files(weights):
+        return darknet(*files, **options)
     return build("YOLO", LAYOUTS, weights, options, strict)
 
 

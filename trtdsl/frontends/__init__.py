@@ -1,0 +1,1 @@
+"""Another tool's model in, Network out."""
