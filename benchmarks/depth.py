@@ -1,42 +1,58 @@
 """How building and writing source scale with depth. It needs no GPU: python -m benchmarks.depth"""
 
-import functools
+import gc
+import time
+from collections.abc import Callable
 
 import numpy as np
 
 from trtdsl import Network, ops
-from trtdsl.runtime.timing import host_clock, interleaved
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
+from trtdsl.compile.plan import lower
+from trtdsl.network import graph_of
 
-STAGES = 12
 
-
-def deep_network(stages: int, shape: tuple[int | str, ...]) -> Network:
-    """Each stage goes down and up again, with a skip connection and a residual."""
+def deep_network(stages: int, shape: tuple[int | str, ...], skips: bool) -> Network:
+    """With `skips`, each stage goes down and up again, with a concat and a residual."""
     net, normal = Network(), np.random.default_rng(0).standard_normal
     x = net.input("x", shape)
     for _ in range(stages):
-        y = ops.conv2d(ops.max_pool2d(x, 2), normal((16, 16, 3, 3)) / 12, padding=1)
+        y = ops.conv2d(ops.max_pool2d(x, 2) if skips else x, normal((16, 16, 3, 3)) / 12, padding=1)
         y = ops.relu(ops.batch_norm(y, normal(16), 1 + abs(normal(16)), normal(16), normal(16)))
-        y = ops.cat([x, ops.interpolate(y, x.shape[2:])], 1)
-        x = x + ops.conv2d(y, normal((16, 32, 3, 3)) / 200, padding=1)
+        if skips:
+            y = ops.cat([x, ops.interpolate(y, x.shape[2:])], 1)
+            y = x + ops.conv2d(y, normal((16, 32, 3, 3)) / 200, padding=1)
+        x = y
     net.output("y", x)
     return net
 
 
-def build(stages: int, shape: tuple[int | str, ...]) -> None:
-    deep_network(stages, shape).build_engine(verify=False, cache=False, specialize=False)
+JOBS: dict[str, tuple[int, Callable[[Network], object]]] = {
+    "to_python": (100, Network.to_python),
+    "Passes and lowering": (30, lambda net: lower(*resolve(graph_of(net), None, Options()), {})),
+    "build_engine": (10, lambda net: net.build_engine(verify=False, cache=False)),
+}
 
 
-def to_python(stages: int, shape: tuple[int | str, ...]) -> None:
-    deep_network(stages, shape).to_python()
+def seconds(job: Callable[[Network], object], *arguments: object) -> float:
+    """Processor time: the less of two runs."""
+    times = []
+    for _ in range(2):
+        graph_of(net := deep_network(*arguments))
+        gc.collect()
+        start = time.process_time()
+        job(net)
+        times.append(time.process_time() - start)
+    return min(times)
 
 
 if __name__ == "__main__":
-    for job, stages in ((to_python, 10 * STAGES), (build, STAGES)):
-        for shape in [(1, 16, 64, 64), ("n", 16, "2*h", "2*w")]:
-            work = {str(n): host_clock(functools.partial(job, n * stages, shape)) for n in (1, 10)}
-            once, tenfold = interleaved(work, 3).values()
-            print(
-                f"{job.__name__} at {shape}: {8 * stages} layers in {once.median:.0f} ms. Ten "
-                f"times as many take {tenfold.median / once.median:.1f} times as long."
-            )
+    for name, (stages, job) in JOBS.items():
+        for skips in (False, True):
+            for shape in [(1, 16, 64, 64), ("n", 16, "2*h", "2*w")]:
+                once, tenfold = (seconds(job, n * stages, shape, skips) for n in (1, 10))
+                print(
+                    f"{name}, {stages} stages {'with' if skips else 'without'} skips at {shape}: "
+                    f"{once:.2f} s. Ten times as many take {tenfold / once:.1f} times as long."
+                )

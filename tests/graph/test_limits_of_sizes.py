@@ -97,3 +97,10 @@ def test_a_group_of_one_element_builds():
     net = network(lambda x: ops.group_norm(x, 1, bias=[3.0]), (1, 1, 1))
     assert as_built(net).evaluate(np.ones((1, 1, 1))).item() == pytest.approx(3, 1e-4)
     assert net.build_engine(verify=False).outputs["out0"].shape == (1, 1, 1)
+
+
+def test_circular_padding_wraps_only_what_cropping_leaves():
+    net = network(lambda x: ops.pad(x, (2, -1), "circular"), (1, 1, "w"))
+    assert net.evaluate(np.arange(3.0)[None, None]).tolist() == [[[0, 1, 0, 1]]]
+    with pytest.raises(TrtDslError, match="w to be at least 3"):
+        net.evaluate(np.ones((1, 1, 2)))

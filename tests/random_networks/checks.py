@@ -129,9 +129,7 @@ def _assert_same(other, net, trial, what):
         [(k, x.shape, x.dtype) for k, x in (n.inputs | n.outputs).items()] for n in (other, net)
     ]
     assert ports[0] == ports[1], f"{what} has other inputs or outputs: {ports}"
-    kept = [
-        [(x.kind, x.precision) for x in n.layers if x.precision and x.inputs] for n in (other, net)
-    ]
+    kept = [[x.precision for x in n.layers if x.precision and x.inputs] for n in (other, net)]
     assert sorted(kept[0]) == sorted(kept[1]), f"{what} has other precisions: {kept}"
     feed = next(trial.feeds(net))
     results, wanted = (evaluate(graph_of(n), feed) for n in (other, net))

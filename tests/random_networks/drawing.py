@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass, replace
 
 from tests.random_networks.case import IMPORTS, Case, Step, Trial, reads, shape_at
@@ -119,8 +120,8 @@ class _Draft:
 
     def _repeat(self):
         """An earlier step with the same weights, on this or another value."""
-        if self._steps:
-            code = self._random.choice(self._steps).code
+        if weighted := [step.code for step in self._steps if re.search(r"\b[WC]\(", step.code)]:
+            code = self._random.choice(weighted)
             other = self._random.choice(self._values)
             old = next(x for x in self._values if x.code == reads(code)[0])
             if (old.ndim, old.dtype) == (other.ndim, other.dtype):

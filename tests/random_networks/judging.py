@@ -13,10 +13,9 @@ from trtdsl.network import graph_of
 ROUNDING = {torch.float32: 2.0**-19, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 """FP32's is that of a GPU's approximate functions."""
 _MARGIN, _NOISE, _PAIRS_OF_RUNS = 32, 8, 12
-_CHOOSING = """abs amax amin cat expand gather index_select max_pool1d max_pool2d max_pool3d maximum
-minimum neg pad permute relu reshape slice split topk where"""
-_SIMPLE = "input constant cast add sub mul ceil floor round sign"
-_NEVER_ROUND, _EXACT_IF_IT_FITS = set(_CHOOSING.split()), set(_SIMPLE.split())
+_EXACT_IF_IT_FITS = """abs add amax amin cast cat ceil constant expand floor gather
+index_select input max_pool1d max_pool2d max_pool3d maximum minimum mul neg pad permute relu reshape
+round sign slice split sub topk where"""
 
 
 def coarsest_type(net, *precisions):
@@ -79,10 +78,10 @@ def _noisy(seed, sign, dtype):
     narrow = torch.float16 if dtype == torch.float32 else dtype
 
     def watch(node, x):
-        if not x.is_floating_point() or node.op.kind in _NEVER_ROUND:
+        if not x.is_floating_point():
             return x
         noise = torch.randn(x.shape, generator=generator) * sign * _NOISE * ROUNDING[dtype]
-        if node.op.kind in _EXACT_IF_IT_FITS and x.to(narrow).eq(x).all():
+        if node.op.kind in _EXACT_IF_IT_FITS.split() and x.to(narrow).eq(x).all():
             return x
         y = (x + noise * _scale(x.float())).to(x.dtype)
         return x.copy_(y) if node.op.kind == "input" else y

@@ -8,7 +8,6 @@ from dataclasses import replace
 from tests.random_networks import checks
 from tests.random_networks.case import reads
 from tests.random_networks.drawing import fits, stays_in_range
-from trtdsl import TrtDslError
 from trtdsl.network import graph_of
 
 
@@ -26,7 +25,7 @@ def failure_of(case, check):
 def failure_if_valid(case, check):
     try:
         is_valid = fits(graph_of(case.network()), case.trial) and stays_in_range(case)
-    except (TrtDslError, LookupError, ValueError, TypeError):  # what is left may make no sense
+    except Exception:  # what is left may make no sense, as with an index that is out of range
         return None
     return failure_of(case, check) if is_valid else None
 

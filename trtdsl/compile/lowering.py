@@ -16,7 +16,7 @@ from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
 from trtdsl.compile.shape_tensors import ShapeTensors
 from trtdsl.errors import LayerError, TrtDslError
-from trtdsl.graph.graph import Graph
+from trtdsl.graph.graph import Graph, without_collecting
 from trtdsl.graph.op import ITensor
 from trtdsl.graph.saving import fingerprint
 from trtdsl.graph.size import Shape, Size, all_fixed
@@ -43,6 +43,7 @@ class NetworkLowering:
         self._tensors: dict[Tensor, dict[str, ITensor]] = {}
         self._shapes = ShapeTensors(self, profile.bounds)
 
+    @without_collecting()
     def add_graph(self, graph: Graph) -> None:
         for name, x in graph.inputs.items():
             dtype = self._release.port_type(x.dtype)

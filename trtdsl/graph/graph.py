@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,6 +90,18 @@ class Graph:
     @cached_property
     def conditions(self) -> set[Condition]:
         return {condition for node in self.nodes for condition in node.conditions}
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Graphs have no cycles, and the collector's passes over a deep one would dominate the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _reachable(tensors: Iterable[Tensor]) -> set[Node]:

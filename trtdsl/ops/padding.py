@@ -42,7 +42,8 @@ class Pad(Op, tag="pad"):
         shape = []
         for size, margins in zip(x.shape, self.margins(x.ndim), strict=True):
             if self.mode in ("reflect", "circular"):
-                most = size - 1 if self.mode == "reflect" else size
+                cropped = size - sum(maximum(-margin, 0) for margin in margins)
+                most = size - 1 if self.mode == "reflect" else cropped
                 for margin in margins:
                     problem = f"{self.mode} padding adds at most {most} to the size {size}."
                     require_at_least(most, margin, problem)

@@ -1,10 +1,6 @@
 """Graph in, equal graph out: normalised, made faster, and kept clear of TensorRT's faults."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from trtdsl.graph.graph import Graph
+from trtdsl.graph.graph import Graph, without_collecting
 from trtdsl.ops.quantisation import Quantize
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
@@ -15,19 +11,7 @@ from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds import apply_workarounds
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Graphs have no cycles, and the collector's passes over a deep one would dominate the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
     """The graph as TensorRT is to get it, and the optional rewrites that changed it."""
     graph = fold_batch_norm(choose_plugin_forms(graph, target.capabilities.plugins))

@@ -6,11 +6,12 @@ from typing import Any
 
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike
-from trtdsl.graph.graph import Graph
+from trtdsl.graph.graph import Graph, without_collecting
 from trtdsl.source.files import check_not_read, check_nothing_is_lost, write_files
 from trtdsl.source.program import Program
 
 
+@without_collecting()
 def write_python(
     graph: Graph, metadata: Mapping[str, Any], path: PathLike | None, overwrite: bool
 ) -> str:

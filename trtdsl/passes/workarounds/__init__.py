@@ -7,6 +7,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
+from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
@@ -16,7 +17,9 @@ from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
-    Fault.RESIZE: lambda graph, _: unfuse_grid_samples(expand(avoid_unsafe_resizes(graph))),
+    Fault.RESIZE: lambda graph, _: unfuse_grid_samples(
+        part_cubic_resizes(expand(avoid_unsafe_resizes(graph)))
+    ),
     Fault.DECONVOLUTION: lambda graph, target: expand(avoid_unsafe_deconvolutions(graph, target)),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
