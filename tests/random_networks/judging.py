@@ -12,7 +12,7 @@ from trtdsl.network import graph_of
 
 ROUNDING = {torch.float32: 2.0**-19, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 """FP32's is that of a GPU's approximate functions."""
-_MARGIN, _NOISE, _PAIRS_OF_RUNS = 32, 8, 12
+_MARGIN, _NOISE, _PAIRS_OF_RUNS = 32, 8, 16
 _EXACT_IF_IT_FITS = """abs add amax amin cast cat ceil constant expand floor gather
 index_select input max_pool1d max_pool2d max_pool3d maximum minimum mul neg pad permute relu reshape
 round sign slice split sub topk where"""
@@ -78,7 +78,9 @@ def _noisy(seed, sign, dtype):
     narrow = torch.float16 if dtype == torch.float32 else dtype
 
     def watch(node, x):
-        if not x.is_floating_point():
+        # Some runs spare some layers, as an early threshold's jumps could hide a later one's.
+        is_spared = seed % 2 and torch.rand((), generator=generator) < 0.5
+        if is_spared or not x.is_floating_point():
             return x
         noise = torch.randn(x.shape, generator=generator) * sign * _NOISE * ROUNDING[dtype]
         if node.op.kind in _EXACT_IF_IT_FITS.split() and x.to(narrow).eq(x).all():
