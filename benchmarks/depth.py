@@ -36,9 +36,9 @@ JOBS: dict[str, tuple[int, Callable[[Network], object]]] = {
 
 
 def seconds(job: Callable[[Network], object], *arguments: object) -> float:
-    """Processor time: the less of two runs."""
-    times = []
-    for _ in range(2):
+    """Processor time: the least of two to nine runs, as many as take five seconds."""
+    times: list[float] = []
+    while len(times) < 2 or (sum(times) < 5 and len(times) < 9):
         graph_of(net := deep_network(*arguments))
         gc.collect()
         start = time.process_time()

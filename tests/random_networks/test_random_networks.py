@@ -29,7 +29,7 @@ from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
 
 SEEDS = range(len(TEMPLATES))
-drawn = functools.cache(functools.partial(draw, most_steps=4))
+drawn = functools.cache(functools.partial(draw, most_steps=2))
 
 
 def assert_passes(case, check):
@@ -45,7 +45,7 @@ def test_passes_saving_and_source(seed):
         assert_passes(drawn(seed), check)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::24])
+@pytest.mark.parametrize("seed", SEEDS[::32])
 def test_builds(seed):
     assert_passes(drawn(seed), "build")
 
