@@ -78,6 +78,8 @@ def test_import_then_build(cli, tmp_path):
     )
     cli("import", "mine.py", "--shape", "1x3x16x16")
     assert "--force" in cli("import", "mine.py", "--shape", "1x3x16x16", status=1)
+    (tmp_path / "mine_dsl.py").write_text("edited")
+    cli("import", "mine.py", "--shape", "1x3x16x16", "--force")
     cli("build", "mine_dsl.py", "--weights", "mine_dsl.safetensors")
     assert trtdsl.load_engine("mine_dsl.engine").outputs["output"].shape == (-1, 4, -1, -1)
 

@@ -42,7 +42,7 @@ def import_model(
             raise TrtDslError(f"{path} exists. Give another --output, or --force.")
     with inputs.reading(output, weights):
         net = _network(model, shape, dynamic)
-    net.to_python(output)
+    net.to_python(output, overwrite=force)
     print(f"Wrote {output} and {weights}. To build: trtdsl build {output} --weights {weights}")
 
 
