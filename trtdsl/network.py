@@ -283,5 +283,5 @@ def _complete(net: Network) -> Graph:
     arrays = [array for node in graph.layers for array in node.op.arrays.values()]
     for checkpoint in dict.fromkeys(getattr(array, "checkpoint", None) for array in arrays):
         if checkpoint is not None:
-            checkpoint.report_unused()
+            checkpoint.audit()
     return graph

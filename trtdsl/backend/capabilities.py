@@ -11,6 +11,8 @@ from enum import Flag, auto
 class Fault(Flag):
     IGNORED_TF32_FLAG = auto()
     RESIZE = auto()
+    CUBIC_CHAIN = auto()
+    SHARED_GRID_SAMPLE = auto()
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
     DECONVOLUTION = auto()

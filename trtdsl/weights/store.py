@@ -51,7 +51,7 @@ class Checkpoint:
         check_finite({key: self.tensors[key] for key in new}, self.label)
         self.checked.update(new)
 
-    def report_unused(self) -> None:
+    def audit(self) -> None:
         """Warn, once for each, of the tensors that nothing has read. Refuse broken ones."""
         self.check([key for key in self.used if is_layer_weight(key, self.tensors[key])])
         if unused := [key for key in Weights(self).unused() if key not in self.reported]:

@@ -17,9 +17,9 @@ from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
-    Fault.RESIZE: lambda graph, _: unfuse_grid_samples(
-        part_cubic_resizes(expand(avoid_unsafe_resizes(graph)))
-    ),
+    Fault.RESIZE: lambda graph, _: expand(avoid_unsafe_resizes(graph)),
+    Fault.CUBIC_CHAIN: lambda graph, _: part_cubic_resizes(graph),
+    Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
     Fault.DECONVOLUTION: lambda graph, target: expand(avoid_unsafe_deconvolutions(graph, target)),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
