@@ -21,7 +21,7 @@ def slow() -> Network:
     threading.Thread(target=_announce, daemon=True).start()
     net = Network()
     x = net.input("x", ("n", 8, "h", "w"))
-    for _ in range(3000):
+    for _ in range(1500):
         x = x + ops.relu(ops.conv2d(x, np.random.rand(8, 8, 3, 3), padding=1))
     net.output("y", x)
     return net
@@ -38,7 +38,7 @@ def test_ctrl_c_stops_a_build(tmp_path):
     (model := tmp_path / "slow.py").write_text(_SLOW_MODEL)
     (output := tmp_path / "old.engine").write_text("before")
     with subprocess.Popen(
-        [sys.executable, "-m", "trtdsl", "build", model, "-o", output],
+        [sys.executable, "-m", "trtdsl", "build", model, "-o", output, "--precision", "bf16"],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -10,6 +10,15 @@ from trtdsl import TrtDslError, load_weights, models
 
 pytestmark = guesses_allowed
 
+WITH_A_RANGE = (
+    "Unet resnet34",
+    "Unet mobilenet_v2",
+    "FPN resnet34",
+    "ResNet-50 FPN",
+    "MONAI UNet",
+    "nnU-Net 3D",
+)
+
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_agrees_with_its_package(name):
@@ -20,7 +29,8 @@ def test_agrees_with_its_package(name):
     net = (models.fpn if "FPN" in name else models.unet)(model.state_dict(), **family.options)
     assert_close(net.evaluate(x), wanted, 1e-4)
     assert_close(as_built(net, x.shape).evaluate(x), wanted, 1e-4)
-    assert net.build_engine(verify=False).outputs.keys() == net.outputs.keys()
+    shape = None if name in WITH_A_RANGE else x.shape  # which builds sooner
+    assert net.build_engine(shape, verify=False).outputs.keys() == net.outputs.keys()
 
 
 @pytest.mark.gpu

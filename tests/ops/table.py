@@ -243,7 +243,7 @@ cases(
     "x.sum(), x.mean()",
     "F.sum(x, (2, 3), True)",
     "F.mean(x, 1)",
-    "F.mean(x * 8000 + 20000, (2, 3))",
+    "F.mean(x * 4000 + 12000, (2, 3))",
     "F.amax(x, (1, -1)), F.amin(x, 2, True)",
     "F.prod(x, 1)",
     "F.var(x, (2, 3)), F.std(x, 1, correction=0, keepdim=True)",

@@ -121,8 +121,9 @@ def test_every_command_takes_one(cli):
     assert "outc.conv.weight" in trtdsl.load_weights("a.safetensors")
     cli("triton", "a.trtdsl", "models")
     assert Path("models/a/1/model.plan").read_bytes() == trtdsl.load_engine("a.trtdsl").plan
-    cli("compare", "a.trtdsl", "--plan", "a.trtdsl", "--no-parser", "--shape", "1x1x8x8")
     status = 0 if has_gpu() else 1
+    arguments = "--plan", "a.trtdsl", "--no-parser", "--shape", "1x1x8x8"
+    assert "Plan MB" in cli("compare", "a.trtdsl", *arguments, status=status)
     printed = cli("bench", "a.trtdsl", "--shape", "1x1x8x8", status=status)
     assert ("a plan of its own" if has_gpu() else "no GPU") in printed
     printed = cli("predict", "a.trtdsl", photo, status=status)
