@@ -24,10 +24,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    if not has_gpu():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+    reasons = {} if has_gpu() else {"gpu": "there is no GPU"}
+    reasons |= {} if os.environ.get("TRTDSL_SLOW") else {"slow": "TRTDSL_SLOW isn't set"}
+    for item in items:
+        for marker, reason in reasons.items():
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,6 +8,7 @@ import torch
 
 from tests.support.checks import assert_close, error, expected, run_poisoned, through_source
 from tests.support.families import Family, monai, smp
+from tests.support.ways import with_slow
 from trtdsl import from_torch
 
 
@@ -60,6 +61,10 @@ DYNAMIC = (
     "SegResNet",
     "convnext_atto",
 )
+SLOW = (
+    *("Unet", "UnetPlusPlus", "FPN", "DeepLabV3", "Linknet", "UPerNet", "AttentionUnet"),
+    *("fcn_resnet50", "lraspp_mobilenet_v3_large", "SegResNet", "hrnet_w18_small"),
+)
 WRITTEN = ("DeepLabV3Plus", "convnext_atto", "SegResNet", "regnety_002", "MAnet")
 
 
@@ -71,7 +76,7 @@ def imported(name):
     return net, x, expected(model, x)
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", with_slow(ZOO, SLOW))
 def test_imports_unchanged(name, tmp_path):
     net, x, wanted = imported(name)
     assert_close(net.evaluate(x), wanted, 1e-4)

@@ -5,7 +5,7 @@ import torch
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
 from tests.support.families import FAMILIES, smp
-from tests.support.ways import guesses_allowed, in_four_ways, inputs_like
+from tests.support.ways import guesses_allowed, in_four_ways, inputs_like, with_slow
 from trtdsl import TrtDslError, load_weights, models
 
 pytestmark = guesses_allowed
@@ -20,7 +20,7 @@ WITH_A_RANGE = (
 )
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", with_slow(FAMILIES, ["ResNet-152 FPN", "Unet efficientnet-b2"]))
 def test_agrees_with_its_package(name):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)

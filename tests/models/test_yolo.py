@@ -8,7 +8,7 @@ from torch import nn
 
 from tests.support.checks import as_built, assert_close, error, expected, run_poisoned
 from tests.support.families import yolo
-from tests.support.ways import guesses_allowed, in_four_ways, inputs_like
+from tests.support.ways import guesses_allowed, in_four_ways, inputs_like, with_slow
 from trtdsl import TrtDslError, models
 
 pytestmark = guesses_allowed
@@ -44,7 +44,10 @@ def raw_scores(results):
     return torch.cat([x.flatten(2) for name, x in results.items() if name.endswith("scores")], 2)
 
 
-@pytest.mark.parametrize("name", NAMES)
+LARGER = ("yolov8m", "yolo11x", "yolo12l", "yolo26s", "yolo26n-p2", "yolo26n-p6")
+
+
+@pytest.mark.parametrize("name", with_slow(NAMES, LARGER))
 def test_agrees_with_ultralytics(name):
     model, x = yolo(name), torch.rand(1, 3, 128, 192)
     predictions, raw = outputs(model, x)
@@ -52,8 +55,8 @@ def test_agrees_with_ultralytics(name):
     assert_close(raw_scores(models.yolo(model, part="head").evaluate(x)), raw, 1e-4)
     net = models.yolo(model.state_dict())
     assert_close(as_built(net, x.shape).evaluate(x), predictions, 1e-4)
-    is_large = re.search(r"(\d[smlx]|p2|p6)$", name)  # a fixed shape builds in half the time
-    engine = net.build_engine(x.shape if is_large else None, verify=False)
+    has_range = re.search(r"\dn$|v8n-[a-z]{3}", name)  # a fixed shape builds sooner
+    engine = net.build_engine(None if has_range else x.shape, verify=False)
     assert engine.outputs.keys() == net.outputs.keys()
 
 

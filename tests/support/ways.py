@@ -14,3 +14,9 @@ def inputs_like(x, dynamic):
     """`x`, and a larger one for a dynamic engine: TensorRT-RTX has kernels for each shape."""
     larger = len(x) + 1, x.shape[1], *(size + 64 for size in x.shape[2:])
     return [x, torch.rand(larger)] if dynamic else [x]
+
+
+def with_slow(names, slow):
+    """Parameters, of which those in `slow` are marked."""
+    assert set(slow) <= set(names)
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
