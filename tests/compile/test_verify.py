@@ -8,7 +8,7 @@ from tests.support.checks import network
 from trtdsl import TrtDslError, ops
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
-from trtdsl.compile.verify import _sizes_to_try
+from trtdsl.compile.verify import _sizes_to_try, coverage
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
 
@@ -39,3 +39,21 @@ def test_the_second_size_is_small_whatever_the_multiple(multiple, second):
     graph, options = resolve(graph_of(net), None, Options(verify=False, cache=False))
     tried = [specialise(graph, sizes) for sizes in _sizes_to_try(graph, options.profiles[0])]
     assert [each.inputs["x"].shape for each in tried] == [(1, 3, 512, 512), second]
+
+
+SKIPPED = "What follows a top-k or NMS is not compared with PyTorch"
+
+
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        (lambda x: ops.topk(x, 1)[0], "Its results match PyTorch's."),
+        (lambda x: ops.topk(x, 3)[0] * 2, f"{SKIPPED}: 'out0'."),
+        (
+            lambda x: (ops.relu(x), *ops.topk(x, 3)),
+            f"{SKIPPED}: 'out1', 'out2'. Its other outputs match PyTorch's.",
+        ),
+    ],
+)
+def test_outputs_that_are_not_compared_are_named(function, said):
+    assert coverage(graph_of(network(function, (2, 8)))) == said

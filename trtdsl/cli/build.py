@@ -9,7 +9,7 @@ import typer
 from trtdsl.cli import options as o
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.sources import file_of, open_network, stem_of
-from trtdsl.compile.verify import can_verify
+from trtdsl.compile.verify import can_verify, coverage
 from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.int8 import quantize
@@ -105,7 +105,7 @@ def build(
         print(f"Rewrites: {', '.join(engine.rewrites)}")
     if verify:
         print(
-            "Its results match PyTorch's."
+            coverage(graph_of(net))
             if can_verify(graph_of(net))
             else "Its results are not checked, as that takes a GPU, PyTorch and a reference."
         )

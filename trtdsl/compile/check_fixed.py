@@ -10,14 +10,13 @@ from trtdsl.compile.verify import (
     can_verify,
     difference,
     poisoned_runs,
-    ranked_layers,
+    ranked_outputs,
     trunk_of,
     usual_tolerance,
     verify,
 )
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.tensor import node_of
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.executor import Executor
@@ -43,8 +42,8 @@ def check_fixed(
             expected = executor.run_to_host(inputs)
         with Executor(fixed(), options.device) as executor:
             runs = poisoned_runs(executor, inputs)
-        ranked = ranked_layers(of)
-        for name in (name for name, x in of.outputs.items() if node_of(x) not in ranked):
+        ranked = ranked_outputs(of)
+        for name in (name for name in of.outputs if name not in ranked):
             error = max(difference(run[name], expected[name]) for run in runs)
             if error > usual_tolerance(of, options):
                 return (

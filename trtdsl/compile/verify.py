@@ -13,7 +13,7 @@ from trtdsl.compile.plan import build_program
 from trtdsl.compile.profiles import Profile
 from trtdsl.compile.progress import showing
 from trtdsl.compile.samples import evaluate_rounded, sample_inputs
-from trtdsl.errors import TrtDslError, warn
+from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.conditions import workable_sizes
 from trtdsl.graph.evaluate import evaluate
@@ -90,6 +90,20 @@ def ranked_layers(graph: Graph) -> set[Node]:
     return found
 
 
+def ranked_outputs(graph: Graph) -> list[str]:
+    """The outputs whose values are not compared, as rounding may reorder them."""
+    ranked = ranked_layers(graph)
+    return [name for name, x in graph.outputs.items() if node_of(x) in ranked]
+
+
+def coverage(graph: Graph) -> str:
+    """What has been shown of an engine that passed `verify`."""
+    if not (skipped := ranked_outputs(graph)):
+        return "Its results match PyTorch's."
+    others = " Its other outputs match PyTorch's." * (len(skipped) < len(graph.outputs))
+    return f"What follows a top-k or NMS is not compared with PyTorch: {listing(skipped)}.{others}"
+
+
 def usual_tolerance(graph: Graph, options: Options) -> float:
     """The relative error that rounding accounts for, in the graph's coarsest precision."""
     kinds: list[str] = [node.precision or options.precision for node in graph.nodes]
@@ -139,10 +153,10 @@ def _verify_at(executor: Executor, graph: Graph, options: Options) -> Iterator[s
     runs = poisoned_runs(executor, inputs)
     expected = {name: to_numpy(x) for name, x in evaluate(graph, inputs).items()}
     tolerance = usual_tolerance(graph, options)
-    simulated, ranked = None, ranked_layers(graph)
+    simulated, ranked = None, ranked_outputs(graph)
     for name, wanted in expected.items():
         what = _on_noise(inputs, name)
-        if node_of(graph.outputs[name]) in ranked:
+        if name in ranked:
             continue
         if (error := max(difference(run[name], wanted) for run in runs)) <= tolerance:
             continue
