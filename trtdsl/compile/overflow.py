@@ -108,10 +108,7 @@ def _at_the_largest_sizes(
     graph: Graph, whole: Profile, sizes: Mapping[str, int], side: int, peaks: Mapping[str, float]
 ) -> dict[str, float]:
     """The peaks that grow with a power of the sizes, which a second run tells."""
-    growing: set[Node] = set()
-    for node in graph.layers:
-        if _grows(node) or any(node_of(x) in growing for x in node.inputs):
-            growing.add(node)
+    growing = graph.downstream(_grows)
     if not growing or (larger := small_sizes(graph, whole, 2, 2 * side)) == sizes:
         return {}
     later = peaks_of(sized := specialise(graph, larger), sample_inputs(sized))

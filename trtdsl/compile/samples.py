@@ -48,11 +48,7 @@ def small_sizes(graph: Graph, whole: Profile, batch: int, side: int) -> dict[str
 
 def part_before(graph: Graph, stops: Callable[[Node], bool]) -> Graph | None:
     """The graph without those layers and all that follow from them. None if no layer is left."""
-    cut: set[Node] = set()
-    for node in graph.layers:
-        if stops(node) or any(node_of(x) in cut for x in node.inputs):
-            cut.add(node)
-    if not cut:
+    if not (cut := graph.downstream(stops)):
         return graph
     ends = [*graph.outputs.values(), *(x for n in graph.layers if n in cut for x in n.inputs)]
     kept = [x for x in dict.fromkeys(ends) if node_of(x) not in cut and node_of(x).inputs]

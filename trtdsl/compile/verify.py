@@ -82,12 +82,7 @@ def _remarks(executor: Executor, graph: Graph, options: Options) -> list[str]:
 
 def ranked_layers(graph: Graph) -> set[Node]:
     """The layers that sort, and all that follow from them."""
-    found: set[Node] = set()
-    for node in graph.layers:
-        sorts = isinstance(node.op, TopK) and node.op.k != 1
-        if sorts or any(node_of(x) in found for x in node.inputs):
-            found.add(node)
-    return found
+    return graph.downstream(lambda node: isinstance(node.op, TopK) and node.op.k != 1)
 
 
 def ranked_outputs(graph: Graph) -> list[str]:

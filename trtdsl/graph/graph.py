@@ -7,7 +7,7 @@ import gc
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,6 +90,14 @@ class Graph:
     @cached_property
     def conditions(self) -> set[Condition]:
         return {condition for node in self.nodes for condition in node.conditions}
+
+    def downstream(self, starts: Callable[[Node], bool]) -> set[Node]:
+        """The layers that `starts` picks, and all that follow from them."""
+        found: set[Node] = set()
+        for node in self.layers:
+            if starts(node) or any(node_of(x) in found for x in node.inputs):
+                found.add(node)
+        return found
 
 
 @contextmanager
