@@ -13,8 +13,8 @@ from pathlib import Path
 import trtdsl
 from benchmarks.layers import slowest_layers
 from trtdsl.backend.capabilities import RTX_1_6
+from trtdsl.compile.difference import difference
 from trtdsl.compile.profiles import choose_profiles
-from trtdsl.compile.verify import difference
 from trtdsl.engine import executor_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of

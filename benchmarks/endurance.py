@@ -20,7 +20,7 @@ import trtdsl
 from benchmarks.memory import memory
 from tests.support.checks import expected
 from tests.support.randomise import randomise
-from trtdsl.compile.verify import difference
+from trtdsl.compile.difference import difference
 from trtdsl.engine import dispatcher_of
 from weights.classic_unet import ClassicUNet
 

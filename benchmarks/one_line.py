@@ -17,9 +17,9 @@ from benchmarks.turns import check_complete, machine, markdown, side_by_side
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module
 from trtdsl.compare.runners import run_module
+from trtdsl.compile.difference import difference
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
-from trtdsl.compile.verify import difference
 from trtdsl.network import graph_of
 from trtdsl.runtime.timing import Timer, host_clock
 

@@ -21,9 +21,9 @@ from benchmarks.turns import check_complete, machine, markdown, side_by_side
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module, in_precision
 from trtdsl.compare.runners import engine_runner, on_the_gpu, run_module, torch_replay
+from trtdsl.compile.difference import difference
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import build, resolve
-from trtdsl.compile.verify import difference
 from trtdsl.engine import engine_of
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of

@@ -7,9 +7,11 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
-from trtdsl.arrays import to_numpy
+from trtdsl.arrays import Array, to_numpy
+from trtdsl.compile.example import read_example
 from trtdsl.compile.options import Options, Rewrites
 from trtdsl.compile.origin import Origin
 from trtdsl.compile.pipeline import build, resolve
@@ -47,6 +49,7 @@ class Network:
         self._inputs: dict[str, Tensor] = {}
         self._outputs: dict[str, Tensor] = {}
         self._graph: Graph | None = None
+        self._sample: Mapping[str, Array] | None = None
 
     # Writing
 
@@ -59,7 +62,7 @@ class Network:
         self._check_name(name)
         op = Input.of(shape, as_dtype(dtype))
         (self._inputs[name],) = make_node(op, (), name, None, calling_line()).outputs
-        self._graph = None
+        self._graph = self._sample = None
         return self._inputs[name]
 
     @operator
@@ -162,6 +165,7 @@ class Network:
         *,
         tf32: bool = True,
         verify: bool = True,
+        example: Any = None,
         rewrites: Rewrites = True,
         refittable: bool = False,
         cache: bool = True,
@@ -174,12 +178,14 @@ class Network:
 
         Inputs and outputs keep their types; `precision` is that of the layers between. `tf32`
         lets FP32 convolutions and matrix products round their inputs to 10 bits. With `verify`, a
-        GPU and PyTorch, the engine is checked against `evaluate`. `rewrites` is True for the usual
-        speed-ups, False, a list of names, or "tune" to time them on this GPU. Classic TensorRT
-        builds sooner at a lower `optimization_level`, from 0 to 5, and may find slower kernels.
+        GPU and PyTorch, the engine is checked against `evaluate`: on noise, and on an `example` of
+        your inputs. `rewrites` is True for the usual speed-ups, False, a list of names, or "tune"
+        to time them on this GPU. Classic TensorRT builds sooner at a lower `optimization_level`,
+        from 0 to 5, and may find slower kernels.
         With `specialize`, a shape that recurs gets a plan of its own in the background. That is
         the default on TensorRT-RTX.
         """
+        graph, metadata = _complete(self), self._plain_metadata()
         options = Options(
             precision=precision,
             tf32=tf32,
@@ -190,9 +196,9 @@ class Network:
             tensorrt=tensorrt,
             device=device,
             optimization_level=optimization_level,
+            example=None if example is None else read_example(graph, example),
         )
-        graph, metadata = _complete(self), self._plain_metadata()
-        resolved = resolve(graph, shape, options)
+        resolved = resolve(graph, shape, options, self._sample)
         origin = Origin.of(graph, metadata, options, *resolved)
         return engine_of(Dispatcher(build(*resolved, metadata), origin, specialize))
 
@@ -258,8 +264,11 @@ def load_network(path: PathLike) -> Network:
     return network_of(*load_graph(path))
 
 
-def network_of(graph: Graph, metadata: Mapping[str, Any]) -> Network:
+def network_of(graph: Graph, metadata: Mapping[str, Any], sample: Any = None) -> Network:
+    """`sample` has inputs of the user's, on which its engines are checked."""
     net = Network()
+    with suppress(TrtDslError):  # a module may take a type that a network doesn't
+        net._sample = None if sample is None else read_example(graph, sample)
     net._inputs, net._outputs, net._graph = dict(graph.inputs), dict(graph.outputs), graph
     net.metadata = copy.deepcopy(dict(metadata))
     return net

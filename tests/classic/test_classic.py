@@ -12,7 +12,7 @@ import pytest
 import trtdsl
 from trtdsl import Network, Range, TrtDslError, ops
 from trtdsl.backend.release import find_release
-from trtdsl.compile.verify import difference
+from trtdsl.compile.difference import difference
 from trtdsl.engine import executor_of
 from trtdsl.vision import Predictor
 

@@ -9,12 +9,13 @@ import typer
 from trtdsl.cli import options as o
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.sources import file_of, open_network, stem_of
-from trtdsl.compile.verify import can_verify, coverage
+from trtdsl.compile.verify import checkable_outputs
 from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.int8 import quantize
 from trtdsl.network import graph_of
 from trtdsl.program.bundle import has_bundle_suffix
+from trtdsl.runtime.cuda import has_gpu
 from trtdsl.vision import Predictor
 from trtdsl.vision.frames import with_frames
 from trtdsl.vision.images import image_files
@@ -103,9 +104,7 @@ def build(
         print(f"Preprocessing: {Predictor(net, reference=True).preprocessing}")
     if engine.rewrites:
         print(f"Rewrites: {', '.join(engine.rewrites)}")
-    if verify:
-        print(
-            coverage(graph_of(net))
-            if can_verify(graph_of(net))
-            else "Its results are not checked, as that takes a GPU, PyTorch and a reference."
-        )
+    if verify and not has_gpu():
+        print("Its results are not checked, as that takes a GPU.")
+    elif verify and checkable_outputs(graph_of(net)) == list(net.outputs):
+        print("Its results match PyTorch's.")

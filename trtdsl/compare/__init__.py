@@ -16,11 +16,11 @@ from trtdsl.compare.figures import figures
 from trtdsl.compare.report import Report
 from trtdsl.compare.row import Row
 from trtdsl.compare.runners import Runner, engine_runner, on_the_gpu, run_module, torch_replay
+from trtdsl.compile.difference import usual_tolerance
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import build, resolve
 from trtdsl.compile.profiles import choose_profile
 from trtdsl.compile.samples import sample_inputs
-from trtdsl.compile.verify import usual_tolerance
 from trtdsl.engine import Engine, engine_of, load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike

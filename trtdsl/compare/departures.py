@@ -13,7 +13,7 @@ import numpy as np
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.compare.figures import describe_shift
 from trtdsl.compare.runners import run_module
-from trtdsl.compile.verify import difference
+from trtdsl.compile.difference import difference
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import Node, node_of

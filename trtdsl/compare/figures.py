@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array
-from trtdsl.compile.verify import difference
+from trtdsl.compile.difference import difference
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from trtdsl.arrays import noise
+from trtdsl.compile.difference import difference, usual_tolerance
 from trtdsl.compile.origin import Origin
 from trtdsl.compile.plan import build_program
-from trtdsl.compile.verify import (
-    can_verify,
-    difference,
-    poisoned_runs,
-    ranked_outputs,
-    trunk_of,
-    usual_tolerance,
-    verify,
-)
+from trtdsl.compile.ranking import ranked_outputs, trunk_of
+from trtdsl.compile.verify import checkable_outputs, poisoned_runs, verify
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.graph import Graph
 from trtdsl.program.program import Program
@@ -28,7 +22,7 @@ def check_fixed(
     """Raises unless the plan passes. The dynamic plan runs while the other is still being built.
 
     It takes milliseconds where the reference takes seconds, so it is asked first. PyTorch, if there
-    is any, decides where the two differ, and checks what leads up to a ranking.
+    is any, decides where the two differ, and checks what follows a ranking.
     """
     graph, options = origin.fixed(shapes)
     inputs = {
@@ -53,7 +47,7 @@ def check_fixed(
         return ""
 
     problem, trunk = mismatch(graph, dynamic, fixed.result), trunk_of(graph)
-    if (problem or trunk) and can_verify(graph):
+    if (problem or ranked_outputs(graph)) and checkable_outputs(graph) == list(graph.outputs):
         with Executor(fixed.result(), options.device) as executor:
             verify(executor, graph, options)
         return

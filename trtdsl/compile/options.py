@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from trtdsl.arrays import Array
 from trtdsl.backend.release import Release, find_release
 from trtdsl.compile.profiles import Profile
 from trtdsl.errors import NoGpuError, TrtDslError, check_choice
@@ -35,6 +36,8 @@ class Options:
     profiles: Sequence[Profile] = ()
     in_fp32: tuple[str, ...] | None = None
     """The layers whose values don't fit FP16. None until they have been looked for."""
+    example: Mapping[str, Array] | None = field(default=None, compare=False)
+    """Inputs of the user's, on which the engine is checked."""
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
@@ -78,4 +81,5 @@ class Options:
     @property
     def deciding(self) -> Options:
         """With defaults for those that leave the plan as it is."""
-        return replace(self, verify=True, cache=True, device=0, profiles=tuple(self.profiles))
+        profiles = tuple(self.profiles)
+        return replace(self, verify=True, cache=True, device=0, example=None, profiles=profiles)

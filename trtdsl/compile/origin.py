@@ -43,7 +43,9 @@ class Origin:
         if not can_be_saved(graph):
             return None
         ranges = ranges_of(describe(sized, resolved, {}).inputs)
-        options = dataclasses.replace(given, tensorrt=resolved.tensorrt, profiles=(), in_fp32=())
+        options = dataclasses.replace(
+            given, tensorrt=resolved.tensorrt, profiles=(), in_fp32=(), example=None
+        )
         return Origin(in_fp32(graph, resolved.in_fp32 or ()), metadata, ranges, options)
 
     def dynamic(self) -> tuple[Graph, Options]:

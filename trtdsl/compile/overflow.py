@@ -1,4 +1,4 @@
-"""Finding the layers whose values leave FP16's range, by running the reference on noise."""
+"""Finding the layers whose values leave FP16's range, by running the reference on samples."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from trtdsl.arrays import Array, to_numpy
+from trtdsl.compile.difference import difference, usual_tolerance
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.precision import in_fp32, working_type
 from trtdsl.compile.profiles import Profile, envelope
 from trtdsl.compile.samples import evaluate_rounded, part_before, sample_inputs, small_sizes
-from trtdsl.compile.verify import difference, usual_tolerance
 from trtdsl.errors import warn
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
@@ -38,6 +38,13 @@ def layers_for_fp32(graph: Graph, sized: Graph, options: Options) -> list[str]:
     """The names of those that an FP16 engine has to run in FP32. `sized` goes with the profiles."""
     if options.precision != "fp16":
         return []
+    names = set(_on_noise(graph, sized, options))
+    if options.example and has_torch() and (part := _with_reference(fold_batch_norm(sized))):
+        names |= _too_high(part, peaks_of(part, options.example))
+    return [node.name for node in sized.layers if node.name in names]
+
+
+def _on_noise(graph: Graph, sized: Graph, options: Options) -> list[str]:
     shapes = [show(x.shape) for x in sized.inputs.values()]
     entry = entry_for("overflows", graph, options, shapes, has_torch())
     if entry and (saved := entry.read()):
@@ -45,15 +52,23 @@ def layers_for_fp32(graph: Graph, sized: Graph, options: Options) -> list[str]:
     folded = fold_batch_norm(sized)
     names = {node.name for node in folded.layers if _is_left_to_fp16(node) and _is_heavy(node)}
     try:
-        if has_torch() and (part := part_before(folded, lambda node: not node.op.has_reference)):
+        if has_torch() and (part := _with_reference(folded)):
             names |= _out_of_range(part, envelope(options.profiles), options)
     except Exception as error:  # noise need not suit the network, or a reference of the user's
         warn(f"The network isn't checked for FP16 overflow, as it fails on random input: {error}")
         entry = None
-    found = [node.name for node in sized.layers if node.name in names]
     if entry:
-        entry.write(json.dumps(found).encode())
-    return found
+        entry.write(json.dumps(sorted(names)).encode())
+    return list(names)
+
+
+def _with_reference(graph: Graph) -> Graph | None:
+    return part_before(graph, lambda node: not node.op.has_reference)
+
+
+def _too_high(graph: Graph, peaks: Mapping[str, float]) -> set[str]:
+    high = [name for name, peak in peaks.items() if peak * _HEADROOM > FP16_MAX]
+    return _to_change(makers_and_readers(graph, high))
 
 
 def peaks_of(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, float]:
@@ -86,9 +101,7 @@ def _out_of_range(graph: Graph, whole: Profile, options: Options) -> set[str]:
     sizes = small_sizes(graph, whole, 1, side)
     inputs = sample_inputs(small := specialise(graph, sizes))
     peaks = peaks_of(small, inputs)
-    greatest = peaks | _at_the_largest_sizes(graph, whole, sizes, side, peaks)
-    high = [name for name, peak in greatest.items() if peak * _HEADROOM > FP16_MAX]
-    names = _to_change(makers_and_readers(graph, high))
+    names = _too_high(graph, peaks | _at_the_largest_sizes(graph, whole, sizes, side, peaks))
 
     # Tiny values are common, and mostly harmless, so they count only if they change the results.
     low = [name for name, peak in peaks.items() if 0 < peak < _FP16_MIN]

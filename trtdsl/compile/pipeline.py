@@ -2,8 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from trtdsl.arrays import Array
+from trtdsl.compile.example import check_example, is_telling
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.overflow import layers_for_fp32
@@ -11,23 +14,35 @@ from trtdsl.compile.plan import build_program
 from trtdsl.compile.precision import in_fp32
 from trtdsl.compile.profiles import choose_profiles
 from trtdsl.compile.tuning import tuned_speedups
-from trtdsl.compile.verify import can_verify, verify
-from trtdsl.errors import NoGpuError, listing, warn
+from trtdsl.compile.verify import verify
+from trtdsl.errors import NoGpuError, TrtDslError, listing, warn
 from trtdsl.graph.graph import Graph
+from trtdsl.optional import has_torch
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import ManyShapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.executor import Executor
 
 
-def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, Options]:
-    """The graph with the multiples that its sizes are known to be, and nothing left to choose."""
+def resolve(
+    graph: Graph, shape: ManyShapes, options: Options, sample: Mapping[str, Array] | None = None
+) -> tuple[Graph, Options]:
+    """The graph with the multiples that its sizes are known to be, and nothing left to choose.
+
+    `sample` is the example if none was given, and if its shape is among the engine's.
+    """
     release = options.release
     if options.builder_gpu is None and options.refittable and not has_gpu():
         raise NoGpuError(f"{release} builds a refittable engine only on a GPU, and there is none.")
     halved = not release.capabilities.scratch_by_shape
     sized, profiles = choose_profiles(graph, shape, halved)
     options = dataclasses.replace(options, tensorrt=release.kind, profiles=profiles)
+    if options.example:
+        check_example(sized, profiles, options.example)
+    elif sample and is_telling(sample):
+        with suppress(TrtDslError):
+            check_example(sized, profiles, sample)
+            options = dataclasses.replace(options, example=sample)
     names = options.in_fp32
     if names is None and (names := tuple(layers_for_fp32(graph, sized, options))):
         warn(
@@ -42,11 +57,14 @@ def resolve(graph: Graph, shape: ManyShapes, options: Options) -> tuple[Graph, O
 
 def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
     """The program comes in its executor, so one that was verified is on the GPU already."""
-    verifies = options.verify and can_verify(graph)
-    checked_on = str(find_gpu(options.device)) if verifies else None
+    verifies = options.verify and has_gpu()
+    checked_on = (str(find_gpu(options.device)), has_torch()) if verifies else None
     entry = entry_for("engines", graph, options, metadata, checked_on)
     if entry and (plan := entry.read()):
-        return Executor(Program.of(plan), options.device)
+        executor = Executor(Program.of(plan), options.device)
+        if verifies:
+            verify(executor, graph, options, on_noise=False)
+        return executor
     executor = Executor(build_program(graph, options, metadata), options.device)
     if verifies:
         verify(executor, graph, options)

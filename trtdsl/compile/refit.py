@@ -10,7 +10,7 @@ from trtdsl.backend.release import kind_of
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
 from trtdsl.compile.plan import lower
-from trtdsl.compile.verify import can_verify, verify
+from trtdsl.compile.verify import verify
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.program.program import Program
@@ -49,7 +49,7 @@ def refit(old: Program, graph: Graph, options: Options, metadata: Mapping[str, A
     if new.description.metadata != metadata:
         warn("The refitted engine keeps the metadata, such as class names, that it was built with.")
     executor = Executor(new, options.device)
-    if options.verify and can_verify(graph):
+    if options.verify:
         verify(executor, graph, options)
     return executor
 

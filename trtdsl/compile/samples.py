@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from trtdsl.arrays import Array, noise, to_numpy
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
@@ -19,6 +21,8 @@ from trtdsl.graph.spec import dims
 from trtdsl.graph.tensor import Node, node_of
 from trtdsl.optional import torch
 
+_FEW_LAYERS, _FEW_ELEMENTS = 32, 2**24
+
 
 def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     """Seeded noise for a graph of fixed sizes."""
@@ -26,6 +30,42 @@ def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
         name: noise(dims(x.shape), x.dtype, seed + index)
         for index, (name, x) in enumerate(graph.inputs.items())
     }
+
+
+def scaled(inputs: Mapping[str, Array], low: float, high: float) -> Mapping[str, Array]:
+    """That noise with its floats in another range. With none, it is the same object."""
+    floats = {name: x for name, x in inputs.items() if x.dtype.kind not in "biu"}
+    new = {name: np.asarray(x * (high - low) + low, x.dtype) for name, x in floats.items()}
+    return {**inputs, **new} if new else inputs
+
+
+def sizes_to_try(graph: Graph, profile: Profile) -> list[dict[str, int]]:
+    """The usual sizes, and small ones that are odd and unequal where the network allows that.
+
+    Each new shape compiles kernels, so only a small network is tried at the ends of its range too.
+    """
+    sides = [size for x in graph.inputs.values() for size in x.shape if not isinstance(size, int)]
+    units = dict(map(named_part, sides))
+    awkward: dict[str, int] = {}
+    for turn, (name, (low, high)) in enumerate(profile.bounds.items()):
+        sizes = workable_sizes(name, graph.conditions, awkward)
+        growth = 1 if high * units[name] <= 32 else max((49 + 22 * turn) // units[name], turn + 1)
+        wanted = min(low + growth, high)
+        awkward[name] = int(max([low, *sizes[sizes <= wanted][-1:]]))
+    try:
+        specialise(graph, awkward)
+    except TrtDslError:  # the sizes depend on each other
+        awkward = profile.min
+    tried = [profile.opt, awkward]
+    if len(graph.layers) <= _FEW_LAYERS:
+        is_small = elements_of(specialise(graph, profile.max)) <= _FEW_ELEMENTS
+        tried += [profile.max] * is_small + [profile.min]
+    return [sizes for n, sizes in enumerate(tried) if sizes not in tried[:n]]
+
+
+def elements_of(graph: Graph) -> int:
+    """In all the tensors of a graph of fixed sizes."""
+    return sum(math.prod(dims(spec.shape)) for node in graph.nodes for spec in node.specs)
 
 
 def small_sizes(graph: Graph, whole: Profile, batch: int, side: int) -> dict[str, int]:
@@ -62,14 +102,18 @@ def evaluate_rounded(
     overflows: list[Node] = []
 
     def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype != torch.float32:
-            return x
-        dtype = working_type(node, precision)
-        if dtype == "float32":
-            return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if tf32 else x
-        y = x.to(getattr(torch, dtype)).float()
-        if (y.isinf() & x.isfinite()).any():
+        y = rounded_as(x, node, precision, tf32)
+        if y is not x and (y.isinf() & x.isfinite()).any():
             overflows.append(node)
         return y
 
     return {k: to_numpy(v) for k, v in evaluate(graph, inputs, rounded).items()}, overflows
+
+
+def rounded_as(x: torch.Tensor, node: Node, precision: Any, tf32: bool) -> torch.Tensor:
+    """A layer's result, as an engine would hold it."""
+    if x.dtype != torch.float32:
+        return x
+    if (dtype := working_type(node, precision)) == "float32":
+        return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if tf32 else x
+    return x.to(getattr(torch, dtype)).float()

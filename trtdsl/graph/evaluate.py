@@ -30,12 +30,23 @@ def evaluate(
         if watch:
             watch(node_of(x), values[x])
 
+    def step(node: Node, *arguments: torch.Tensor) -> list[torch.Tensor]:
+        results = _several(node.op.reference(*arguments))
+        return [watch(node, x) if watch else x for x in results]
+
+    with torch.no_grad():
+        return run_layers(graph, values, step)
+
+
+def run_layers(
+    graph: Graph, values: dict[Tensor, torch.Tensor], step: Callable[..., Any]
+) -> dict[str, torch.Tensor]:
+    """`step(node, *inputs)` gives each layer's results. `values` starts with the graph's inputs."""
     reads_left = graph.uses.copy()
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.autocast("cpu", enabled=False):
         for node in graph.layers:
-            results = node.op.reference(*(values[x] for x in node.inputs))
-            for x, result in zip(node.outputs, _several(results), strict=True):
-                values[x] = watch(node, result) if watch else result
+            results = step(node, *(values[x] for x in node.inputs))
+            values.update(zip(node.outputs, _several(results), strict=True))
             reads_left.subtract(node.inputs)
             for x in node.inputs:
                 if not reads_left[x]:

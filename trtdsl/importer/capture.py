@@ -25,6 +25,7 @@ class Captured:
     shapes: dict[str, tuple[int | str, ...]]
     """For each input, in the program's order, the shape that was asked for."""
     outputs: list[str]
+    examples: dict[str, Any]
 
 
 def capture(
@@ -57,7 +58,7 @@ def capture(
     spec = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
     outputs = [_output_name(path, shapes) for path, _ in named_tensors(results)]
-    return Captured(module, program, shapes, outputs)
+    return Captured(module, program, shapes, outputs, tensors)
 
 
 def _without_grid_caches(module: Any) -> None:

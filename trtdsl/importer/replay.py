@@ -70,7 +70,7 @@ def replay(captured: Captured) -> Network:
     for name, node in zip(captured.outputs, results, strict=True):
         if isinstance(node, torch.fx.Node):
             net.output(name, x if isinstance(x := values[node], Tensor) else ops.constant(x))
-    return network_of(_tidied(graph_of(net)), {})
+    return network_of(_tidied(graph_of(net)), {}, captured.examples)
 
 
 def _placeholders(captured: Captured, net: Network) -> dict[Any, Any]:

@@ -1,12 +1,13 @@
 """INT8: a network and sample data in, a network with quantize layers out."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
 
 from trtdsl.arrays import to_numpy
-from trtdsl.compile.verify import difference
+from trtdsl.compile.difference import difference
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
@@ -37,8 +38,11 @@ def quantize(
     """
     graph, names = _candidates(net, skip, method, percentile)
     placement = Placement(graph, names)
-    limits = calibrate(graph, placement.tensors, samples_of(net, data, frames), method, percentile)
-    return network_of(placement.apply(limits), net.metadata)
+    samples = samples_of(net, data, frames)
+    first = list(itertools.islice(samples, 1))
+    samples = itertools.chain(first, samples)
+    limits = calibrate(graph, placement.tensors, samples, method, percentile)
+    return network_of(placement.apply(limits), net.metadata, first[0])
 
 
 def rank_layers(

@@ -1,0 +1,70 @@
+"""Judging what follows a top-k. PyTorch in half precision gives the results that are judged."""
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+from tests.support.checks import network
+from trtdsl import ops
+from trtdsl.compile.options import Options
+from trtdsl.compile.ranking import cut_of, ranked_outputs, runs_of, tail_of, unexplained
+from trtdsl.graph.evaluate import evaluate
+from trtdsl.graph.graph import Graph
+from trtdsl.network import graph_of
+
+COUNT = 100
+
+
+def detections(x):
+    boxes = ops.cat([x[..., :2] * 50, x[..., :2] * 50 + x[..., 2:4] * 20], 2)
+    scores, labels = ops.max(ops.sigmoid(x[..., 4:]), 2)
+    kept = ops.nms(boxes, scores, 0.3, labels=labels, score_threshold=0.7, max_count=COUNT)
+    return tuple(kept.outputs(boxes=boxes, scores=scores, labels=labels).values())[:4]
+
+
+def by_torchvision(x, iou=0.3, most=COUNT):
+    x = torch.from_numpy(x[0]).half()
+    boxes = torch.cat([x[:, :2] * 50, x[:, :2] * 50 + x[:, 2:4] * 20], 1).float()
+    scores, labels = x[:, 4:].sigmoid().float().max(1)
+    kept = torchvision.ops.batched_nms(boxes, scores, labels, iou)
+    kept = kept[scores[kept] > 0.7][:most]
+    padded = [torch.cat([y[kept], y[: COUNT - len(kept)] * 0]) for y in (boxes, scores, labels)]
+    results = [y[None].numpy() for y in padded] + [np.array([len(kept)], np.int32)]
+    return {f"out{n}": y for n, y in enumerate(results)}
+
+
+def judged(results, x):
+    graph = graph_of(network(detections, x.shape))
+    cut = cut_of(graph)
+    both = Graph.of(graph.inputs, {**graph.outputs, **cut})
+    exact = {name: y.numpy() for name, y in evaluate(both, {"x": x}).items() if name in cut}
+    rounded = {name: y.astype(np.float16).astype(np.float32) for name, y in exact.items()}
+    tail = tail_of(both, list(cut), ranked_outputs(graph))
+    return unexplained(results, runs_of(tail, {"x": x, **rounded}, exact, Options()), 2e-2)
+
+
+def sample(seed):
+    return np.random.default_rng(seed).random((1, 300, 6), np.float32)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_another_order_of_near_ties_is_explained(seed):
+    assert judged(by_torchvision(sample(seed)), sample(seed)) == {}
+
+
+@pytest.mark.parametrize("fault", [{"iou": 0.02}, {"iou": 0.9}, {"most": 5}])
+def test_another_set_of_boxes_is_not(fault):
+    assert "out3" in judged(by_torchvision(sample(0), **fault), sample(0))
+
+
+def test_shifted_boxes_are_not_though_their_scores_are_right():
+    results = by_torchvision(sample(0))
+    results["out0"] *= 1.25
+    assert list(judged(results, sample(0))) == ["out0"]
+
+
+def test_labels_are_worked_out_again_from_the_floats_that_choose_them():
+    cut = cut_of(graph_of(network(detections, (1, 300, 6))))
+    assert {x.dtype for x in cut.values()} == {"float32"}
+    assert (1, 300, 2) in [x.shape for x in cut.values()]

@@ -1,0 +1,138 @@
+"""Checking what follows a top-k, where a rounding error can change the order of everything.
+
+The graph is cut at the floats that lead into the ranking. The trunk, before the cut, is built as an
+engine of its own and compared as usual. The reference runs the tail on that engine's results, again
+and again with noise of the size of their error, and with ties broken at random. The real engine's
+outputs must lie among those runs, both in place and as sorted sets of values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trtdsl.arrays import Array, to_numpy, to_torch
+from trtdsl.compile.options import Options
+from trtdsl.compile.samples import rounded_as
+from trtdsl.graph.apply import apply
+from trtdsl.graph.evaluate import run_layers
+from trtdsl.graph.graph import Graph, Input
+from trtdsl.graph.replay import redo, replay
+from trtdsl.graph.spec import FLOATS
+from trtdsl.graph.tensor import Node, Tensor, index_of, node_of
+from trtdsl.ops.convolution import Filter
+from trtdsl.ops.products import MatMul
+from trtdsl.ops.reduction import TopK
+from trtdsl.optional import torch
+
+_MOST_RUNS = 48
+_MOST_NOISE = 4
+"""In the last runs, as a multiple of the trunk's own error."""
+_HUGE = 1e39
+_STRAYS = 0.02
+"""The share of an output's elements that may have changed places as they did in no run."""
+
+
+def ranked_layers(graph: Graph) -> set[Node]:
+    """The layers that sort, and all that follow from them."""
+    return graph.downstream(lambda node: isinstance(node.op, TopK) and node.op.k != 1)
+
+
+def ranked_outputs(graph: Graph) -> list[str]:
+    ranked = ranked_layers(graph)
+    return [name for name, x in graph.outputs.items() if node_of(x) in ranked]
+
+
+def cut_of(graph: Graph) -> dict[str, Tensor]:
+    """The last floats before each ranking that are worked out from the inputs."""
+    ranked, sources = ranked_layers(graph), set(graph.inputs.values())
+    varying = graph.downstream(lambda node: not sources.isdisjoint(node.inputs))
+    tail, cut = set(ranked), {}
+    for node in reversed(graph.layers):
+        for x in node.inputs if node in tail else ():
+            if x.dtype in FLOATS and node_of(x) in varying and node_of(x) not in ranked:
+                cut[f"{node_of(x).name}:{index_of(x)}"] = x
+            else:
+                tail.add(node_of(x))
+    return cut
+
+
+def trunk_of(graph: Graph) -> Graph | None:
+    return Graph.of(graph.inputs, cut) if (cut := cut_of(graph)) else None
+
+
+def tail_of(graph: Graph, cut: Sequence[str], ranked: Sequence[str]) -> Graph:
+    """From the inputs and the outputs `cut` of a graph of fixed sizes, to its outputs `ranked`."""
+    old = {name: graph.outputs[name] for name in cut}
+    given = {x: apply(Input(x.shape, x.dtype)) for x in old.values()}
+
+    def visit(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [given.get(a, b) for a, b in zip(node.outputs, redo(node, inputs), strict=True)]
+
+    new = replay(graph, visit)
+    inputs = {name: new[x] for name, x in {**graph.inputs, **old}.items()}
+    return Graph.of(inputs, {name: new[graph.outputs[name]] for name in ranked})
+
+
+def unexplained(
+    results: Mapping[str, Array], runs: Iterator[Mapping[str, Array]], tolerance: float
+) -> dict[str, float]:
+    """The outputs that lie outside the runs, each with the share of its elements that do."""
+    ranges: dict[str, tuple[Array, Array]] = {}
+    views, shares = {name: _views(x) for name, x in results.items()}, {}
+    for run in runs:
+        for name, x in run.items():
+            seen = _views(x)
+            low, high = ranges.get(name, (seen, seen))
+            ranges[name] = low, high = np.minimum(low, seen), np.maximum(high, seen)
+            sizes = np.abs(seen) * (np.abs(seen) < _HUGE)
+            slack = tolerance * (sizes + sizes.mean()) * (x.dtype.kind not in "biu")
+            strays = (views[name] < low - slack) | (views[name] > high + slack)
+            filled = np.count_nonzero((views[name] != 0) | (seen != 0), axis=1)  # padding is zeros
+            shares[name] = float(np.max(strays.sum(1) / np.maximum(filled, 1)))
+        if max(shares.values()) <= _STRAYS:
+            break
+    return {name: share for name, share in shares.items() if share > _STRAYS}
+
+
+def runs_of(
+    tail: Graph, given: Mapping[str, Array], exact: Mapping[str, Array], options: Options
+) -> Iterator[dict[str, Array]]:
+    """`given` has the tail's inputs as an engine worked them out, and `exact` the reference's."""
+    generator = torch.Generator().manual_seed(0)
+    for run in range(_MOST_RUNS):
+
+        def step(node: Node, *inputs: torch.Tensor, run: int = run) -> Any:
+            if isinstance(node.op, TopK) and node.op.k != 1 and run:
+                return _with_other_ties(node.op, inputs[0], generator)
+            y = node.op.reference(*inputs)
+            is_rounded = run % 2 and isinstance(y, torch.Tensor)
+            tf32 = options.tf32 and isinstance(node.op, Filter | MatMul)
+            return rounded_as(y, node, options.precision, tf32) if is_rounded else y
+
+        values = {}
+        for name, x in tail.inputs.items():
+            value = values[x] = to_torch(given[name], getattr(torch, x.dtype))
+            if run > 1 and name in exact:
+                error = (value - to_torch(exact[name])).nan_to_num(0, 0, 0).abs()
+                typical = error.sum() / value.nan_to_num(0, 0, 0).abs().sum().clamp(min=1e-30)
+                spread = error + typical * value.nan_to_num(0, 0, 0).abs()
+                noise = torch.randn(value.shape, generator=generator) * spread
+                values[x] = (value + noise * _MOST_NOISE * run / _MOST_RUNS).to(value.dtype)
+        with torch.no_grad():
+            results = run_layers(tail, values, step)
+        yield {name: to_numpy(x) for name, x in results.items()}
+
+
+def _with_other_ties(op: TopK, x: torch.Tensor, generator: torch.Generator) -> Any:
+    order = torch.randperm(x.shape[op.dim], generator=generator)
+    values, indices = op.reference(x.index_select(op.dim, order))
+    return values, order[indices].to(indices.dtype)
+
+
+def _views(x: Array) -> Array:
+    """Its elements in place, and sorted. What isn't finite becomes a large number."""
+    flat = np.nan_to_num(x.astype(np.float64).reshape(-1), False, 2 * _HUGE, _HUGE, -_HUGE)
+    return np.stack([flat, np.sort(flat)])
