@@ -20,6 +20,7 @@ FOLDER = Path(os.environ.get("TRTDSL_CLASSIC_CASES", "none"))
 CASES = {path: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 pytestmark = [
     pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore:The (engine's results|outputs .*) are not checked"),
     pytest.mark.skipif(not CASES, reason="TRTDSL_CLASSIC_CASES isn't set"),
 ]
 

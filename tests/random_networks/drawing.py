@@ -12,6 +12,7 @@ from trtdsl import Network, Tensor, TrtDslError
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.network import graph_of
+from trtdsl.ops.pooling import MaxPool
 from trtdsl.passes.speed import SPEEDUPS
 
 TEMPLATES = LAYERS + OTHERS
@@ -60,10 +61,12 @@ def stays_in_range(case):
     def watch(node, x):
         if x.is_floating_point():  # an attention mask has infinities
             peaks.append(float(x.nan_to_num(math.inf, math.inf, 0).abs().max()))
+        if isinstance(node.op, MaxPool) and x.isinf().any():  # a window of padding has no index
+            peaks.append(math.inf)
         return x
 
     net = case.network()
-    for feed in replace(case.trial, turns=case.trial.corners[2:]).feeds(net):
+    for feed in replace(case.trial, turns=case.trial.corners[::2]).feeds(net):
         evaluate(graph_of(net), feed, watch)
     return max(peaks) <= _LARGEST_VALUE
 

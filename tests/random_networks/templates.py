@@ -236,6 +236,8 @@ add(
     "ops.log_softmax({x}, {dim})",
     "ops.normalize({x}, {pick(1, 2)}, {dim})",
     "ops.glu({x}, {dim})",
+    "ops.{pick('softmax', 'log_softmax')}({x}, {dim}); ops.{pick('mean', 'amax')}({a}, {dims})",
+    "{x}.unsqueeze(-1) - {y}.unsqueeze(-2); ops.{pick('sum', 'amax')}({a}, {pick(-1, -2)})",
     # Among equal values, indices aren't promised.
     "ops.topk({x}, {pick(2, 3)}, {dim}, {flag()})[0]",
     "ops.topk(ops.tanh({x}), 2, {dim})",

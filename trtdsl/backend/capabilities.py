@@ -15,6 +15,7 @@ class Fault(Flag):
     SHARED_GRID_SAMPLE = auto()
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
+    FUSED_REDUCTION = auto()
     DECONVOLUTION = auto()
     REPEATED_SIZE_CAST = auto()
     KERNEL_REUSE = auto()

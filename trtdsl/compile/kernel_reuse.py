@@ -1,27 +1,29 @@
 """When TensorRT-RTX may compile kernels for one run-time shape, instead of using its general ones.
 
-It hands such a kernel on to other layers and later shapes. Two kinds are wrong there: that of a
-grouped convolution, and one that was compiled for a single pixel or row, which misreads what is
-added to its result.
+It hands such a kernel on to other layers and later shapes. Three kinds are wrong there: that of a
+grouped convolution, that of an FP32 convolution of one channel, and one that was compiled for a
+single pixel or row, which misreads what is added to its result.
 """
 
 import bisect
 import math
 
+from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import Size, all_fixed, bounds
+from trtdsl.graph.spec import Precision
 from trtdsl.graph.tensor import Node
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.products import MatMul
 
 
-def specialised_from(graph: Graph, profile: Profile) -> int | None:
+def specialised_from(graph: Graph, profile: Profile, precision: Precision) -> int | None:
     """What each size that varies, other than the batch, must reach. None if no size is safe."""
     if all(all_fixed(x.shape) for x in graph.inputs.values()):
         return 1
-    if any(map(_is_never_safe, graph.layers)):
+    if any(_is_never_safe(node, precision) for node in graph.layers):
         return None
     sides = {side for node in graph.layers for side in _sides(node) if not isinstance(side, int)}
     sizes = [size for x in graph.inputs.values() for size in x.shape[1:]]
@@ -46,8 +48,9 @@ def _sides(node: Node) -> list[Size]:
     return [side for x in (*node.inputs, *node.outputs) for side in x.shape[1:]]
 
 
-def _is_never_safe(node: Node) -> bool:
+def _is_never_safe(node: Node, precision: Precision) -> bool:
     if not isinstance(op := node.op, Filter):
         return False
     is_one_pixel = all(side == 1 for side in node.specs[0].shape[2:])
-    return op.groups > 1 or (is_one_pixel and not op.is_pointwise)
+    is_grey = node.inputs[0].shape[1] == 1 and working_type(node, precision) == "float32"
+    return op.groups > 1 or is_grey or (is_one_pixel and not op.is_pointwise)

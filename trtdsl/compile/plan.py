@@ -64,7 +64,7 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
             {(op.name, op.version, op.namespace) for op in ops if isinstance(op, Plugin)}
         ),
         has_loop=any(isinstance(op, Greedy) for op in ops),
-        specialised_from=specialised_from(graph, whole),
+        specialised_from=specialised_from(graph, whole, options.precision),
         structure=lowering.structure(graph) if options.refittable else "",
     )
     store_description(release.trt, lowering.net, description)

@@ -11,7 +11,7 @@ from trtdsl.graph.apply import apply, operator
 from trtdsl.graph.conditions import require, require_at_least, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.scope import scope
-from trtdsl.graph.size import product
+from trtdsl.graph.size import bounds, product
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import (
@@ -115,10 +115,13 @@ class GroupNorm(Norm, tag="group_norm"):
         return x
 
     def expand(self, x: Tensor) -> Tensor | None:
-        if self.num_groups == 1 and x.shape[1] != 1:  # which TensorRT takes for instance norm
+        # TensorRT takes one group for instance norm, and refuses several groups of one element.
+        may_be_single = self.num_groups == x.shape[1] and bounds(product(x.shape[2:]))[0] <= 1
+        if x.shape[1] != 1 and (self.num_groups == 1 or may_be_single):
             scale, shift = self.affine((int(x.shape[1]),) + (1,) * (x.ndim - 2))
             with scope(precision="fp32"):
-                y = instance_norm(x.reshape(x.shape[0], 1, -1), eps=self.eps).reshape(x.shape)
+                rows = x.reshape(x.shape[0] * self.num_groups, 1, -1)
+                y = group_norm(rows, 1, eps=self.eps).reshape(x.shape)
                 return (y * scale + shift).to(x.dtype)
         with scope(precision="fp32"):
             return apply(self, x[..., None])[..., 0] if x.ndim == 2 else None

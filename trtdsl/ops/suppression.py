@@ -55,7 +55,8 @@ class Greedy(Op, tag="greedy"):
         loop.add_trip_limit(goes_on.get_output(0), trt.TripLimit.WHILE)
         plainly = trt.MatrixOperation.NONE
         blows = b.net.add_matrix_multiply(kept.get_output(0), plainly, beats, plainly).get_output(0)
-        survivors = b.cast(binary("AND", binary("EQUAL", blows, zero), valid), small)
+        # An AND here fails to build for a handful of boxes.
+        survivors = binary("PROD", b.cast(binary("EQUAL", blows, zero), small), start)
         change = b.net.add_unary(
             binary("SUB", survivors, kept.get_output(0)), trt.UnaryOperation.ABS
         )

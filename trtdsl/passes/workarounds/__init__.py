@@ -12,6 +12,7 @@ from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
+from trtdsl.passes.workarounds.reductions import avoid_unsafe_reductions
 from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
 from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
@@ -22,6 +23,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
     Fault.DECONVOLUTION: lambda graph, target: expand(avoid_unsafe_deconvolutions(graph, target)),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
+    Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
     Fault.IGNORED_TF32_FLAG: without_tf32,
     Fault.KERNEL_REUSE: merge_small_groups,

@@ -1,4 +1,4 @@
-"""Workarounds for two faults with constant padding that goes into a concat.
+"""Workarounds for faults with constant padding that goes into a concat, or a convolution and more.
 
 TensorRT-RTX leaves it unwritten, and TensorRT 8.6 can fail to build it.
 """
@@ -7,6 +7,7 @@ from trtdsl import ops
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import node_of
+from trtdsl.ops.convolution import Filter
 from trtdsl.ops.joining import Cat
 from trtdsl.ops.padding import Pad
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
@@ -14,12 +15,17 @@ from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 def avoid_unsafe_padding(graph: Graph) -> Graph:
     """It takes a padding of a fixed size. That becomes a gather and a choice."""
-    joined = {node_of(x) for node in graph.layers if isinstance(node.op, Cat) for x in node.inputs}
+    at_risk = {
+        node_of(x)
+        for node in graph.layers
+        for x in node.inputs
+        if isinstance(node.op, Cat) or (isinstance(node.op, Filter) and graph.uses[x] > 1)
+    }
 
     @rule(Pattern(Pad))
     def gather(pad: Match[Pad]) -> Replacement:
         op, x = pad.op, pad.x
-        if pad.node not in joined or op.mode != "constant" or not all_fixed(op.pad):
+        if pad.node not in at_risk or op.mode != "constant" or not all_fixed(op.pad):
             return None
         for dim, (before, after) in enumerate(op.margins(x.ndim)):
             if (before, after) != (0, 0):

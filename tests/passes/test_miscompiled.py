@@ -1,0 +1,72 @@
+"""Small networks that TensorRT-RTX 1.6.1 gets wrong or refuses without a workaround."""
+
+import itertools
+
+import pytest
+import torch
+
+from tests.ops.test_table import PyTorch, run
+from tests.support.checks import as_built, assert_close, network, run_poisoned
+from trtdsl import Range, ops
+
+_CORNERS = "(x[..., 0][:, :, None] - x[..., 0][:, None])"
+_SHRUNK = "F.interpolate({}, (2, 32), mode={!r})".format
+CASES = [
+    (f"F.avg_pool2d(x, 2) + {_SHRUNK('x', 'bilinear')}", "fp16", [(4, 3, 5, 64), (1, 3, 5, 64)]),
+    (f"F.max_pool2d(x, 2) * {_SHRUNK('x * 2', 'nearest')}", "fp16", [(4, 3, 5, 64)]),
+    (f"{_CORNERS}.amax(1)", "fp32", [(1, 128, 4)]),
+    (f"({_CORNERS} > 0.5).sum(1)", "fp32", [(1, 128, 4), (2, 100, 4)]),
+    ("F.log_softmax(x, 0).sum((1, 3))", "fp16", [(2, 8, 23, 12)]),
+    ("F.softmax(x, 0).mean((0, 2), True)", "fp32", [(2, 4, 48, 64)]),
+    ("F.group_norm(x, 4, w(4), w(4))", "fp32", [(2, 4, 8), (2, 4, 1)]),
+    ("F.group_norm(x, 4, w(4), w(4))", "fp16", [(2, 4, 1)]),
+    (
+        "F.conv2d(F.conv2d(x, w(1, 1, 3, 3), w(1), 2, 1), w(3, 1, 1, 1), w(3), 2)",
+        "fp32",
+        [(1, 1, 48, 3), (1, 1, 48, 9), (1, 1, 48, 8)],
+    ),
+    (
+        "F.conv2d(x, w(2, 1, 1, 1), None, 3), F.conv2d(x, w(1, 1, 3, 3), w(1), 3, 1)",
+        "fp32",
+        [(3, 1, 32, 32), (2, 1, 16, 32), (1, 1, 16, 8)],
+    ),
+    (
+        "(y := F.pad(F.sigmoid(F.conv3d(x, w(40, 32, 3, 3, 3) / 9, w(40), 1, 1)), (3, 1) * 3)),"
+        " F.conv3d(y, w(40, 40, 3, 3, 3), w(40), 1, 1)",
+        "bf16",
+        [(2, 32, 9, 5, 16)],
+    ),
+]
+EACH = pytest.mark.parametrize(("code", "precision", "shapes"), CASES)
+
+
+def problem(code, shapes):
+    """The network, and the range of those shapes."""
+    axes = list(zip(*shapes, strict=True))
+    declared = [sizes[0] if len(set(sizes)) == 1 else f"s{n}" for n, sizes in enumerate(axes)]
+    span = Range(tuple(map(min, axes)), shapes[0], tuple(map(max, axes)))
+    return network(lambda x: run(code, ops, x), declared), span
+
+
+@EACH
+def test_the_workaround_keeps_the_values_and_builds(code, precision, shapes):
+    net, span = problem(code, shapes)
+    built = as_built(net, span, precision=precision)
+    for x in map(torch.randn, shapes):
+        assert_close(built.evaluate(x), run(code, PyTorch(), x), 1e-4)
+    assert net.build_engine(span, precision, tf32=False, verify=False).plan
+
+
+@pytest.mark.gpu
+@EACH
+def test_on_the_gpu(code, precision, shapes):
+    net, span = problem(code, shapes)
+    engine = net.build_engine(span, precision, tf32=False, verify=False)
+    tolerance = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}[precision]
+    for x in map(torch.randn, itertools.chain(shapes, shapes[:1])):
+        assert_close(run_poisoned(engine, x), run(code, PyTorch(), x), tolerance)
+
+
+def test_nms_of_two_boxes_builds():
+    net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.3, 5), (1, 2, 4), (1, 2, 1))
+    assert net.build_engine(verify=False).plan
