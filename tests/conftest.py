@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import itertools
 import os
 from pathlib import Path
 
@@ -23,7 +24,15 @@ def pytest_configure(config):
         torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // workers))
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--few", type=int, help="run at most this many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if most := config.getoption("few"):
+        tests = itertools.groupby(items, lambda item: (item.path, item.originalname))
+        groups = [list(cases) for _, cases in tests]
+        items[:] = [each for cases in groups for each in cases[:: -(-len(cases) // most) | 1]]
     reasons = {} if has_gpu() else {"gpu": "there is no GPU"}
     reasons |= {} if os.environ.get("TRTDSL_SLOW") else {"slow": "TRTDSL_SLOW isn't set"}
     for item in items:
