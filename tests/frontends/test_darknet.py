@@ -89,11 +89,9 @@ def test_a_pytorch_file_may_be_called_weights_too(tmp_path):
 
 @pytest.mark.gpu
 def test_on_the_gpu(cfg):
-    engine, x = (
-        models.load(cfg, eps=OPENCVS_EPS).build_engine(None, "fp32", tf32=False),
-        image(64, 96),
-    )
-    assert_like_opencvs(engine(x), cfg, x)
+    """Against the reference, which other tests hold to OpenCV 4. OpenCV 5 can't read Darknet."""
+    net, x = models.load(cfg), image(64, 96)
+    assert_close(net.build_engine(None, "fp32", tf32=False)(x), net.evaluate(x), 1e-4)
 
 
 def test_darknets_epsilon_dilation_and_pooling_of_odd_maps(tmp_path):

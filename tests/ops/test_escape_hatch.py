@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support.checks import assert_close, network
-from trtdsl import TrtDslError, ops
+from trtdsl import TrtDslError, TrtDslWarning, ops
 
 
 def sinh(trt, network, x):
@@ -17,7 +17,8 @@ def test_a_raw_layer_builds_and_evaluates():
 
 @pytest.mark.gpu
 def test_a_raw_layer_runs_without_a_reference():
-    engine = network(lambda x: ops.raw(sinh, x), (2, 3)).build_engine(precision="fp32")
+    with pytest.warns(TrtDslWarning, match="not checked"):
+        engine = network(lambda x: ops.raw(sinh, x), (2, 3)).build_engine(precision="fp32")
     assert_close(engine(x := torch.randn(2, 3)), x.sinh())
 
 

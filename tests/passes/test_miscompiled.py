@@ -18,6 +18,16 @@ CASES = [
     (f"({_CORNERS} > 0.5).sum(1)", "fp32", [(1, 128, 4), (2, 100, 4)]),
     ("F.log_softmax(x, 0).sum((1, 3))", "fp16", [(2, 8, 23, 12)]),
     ("F.softmax(x, 0).mean((0, 2), True)", "fp32", [(2, 4, 48, 64)]),
+    ("F.softmax(x, 1).mean((2, 3))", "fp16", [(2, 4, 24, 16), (1, 4, 9, 20)]),
+    ("F.softmax(x, 1).mean(3)", "fp32", [(2, 4, 24, 16)]),
+    ("(x * x.mean(0, True)).amax(1)", "fp32", [(2, 128, 4)]),
+    (f"F.softmax({_CORNERS.replace(' - ', ' * ')}, 1)", "fp32", [(1, 128, 4)]),
+    ("[*(y := F.relu(x).chunk(3, 2)), F.group_norm(y[2], 1)]", "fp32", [(2, 3, 3, 32)]),
+    (
+        "F.instance_norm(x), (y := F.atan(x)), F.relu(y), F.round(y).to(T.bool)",
+        "fp32",
+        [(1, 32, 16, 5, 8)],
+    ),
     ("F.group_norm(x, 4, w(4), w(4))", "fp32", [(2, 4, 8), (2, 4, 1)]),
     ("F.group_norm(x, 4, w(4), w(4))", "fp16", [(2, 4, 1)]),
     (

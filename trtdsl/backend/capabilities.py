@@ -16,6 +16,7 @@ class Fault(Flag):
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
     FUSED_REDUCTION = auto()
+    CAST_TO_BOOL = auto()
     DECONVOLUTION = auto()
     REPEATED_SIZE_CAST = auto()
     KERNEL_REUSE = auto()

@@ -120,7 +120,7 @@ class _Check:
         if not self._ranked:
             return remarks
         trunk = poisoned_runs(self._trunk, trial.inputs, trial.source) if self._cut else [{}]
-        remarks += self._compare(trial, trunk, list(self._cut))
+        list(self._compare(trial, trunk, list(self._cut)))  # only its errors concern the user
         tail = tail_of(trial.graph, list(self._cut), self._ranked)
         exact = {name: trial.expected[name] for name in self._cut}
         tails = runs_of(tail, {**trial.inputs, **trunk[0]}, exact, self._options)

@@ -55,7 +55,7 @@ SPEEDUPS: dict[str, Pass] = {
 """In the order they run. Each returns its argument if nothing matches."""
 
 _DOUBTFUL = pointwise_before_upsampling, sibling_convolutions, copied_concats
-_FOR_FIXED_MAPS = packed_stem, packed_deconvolution, padded_channels
+_FOR_FIXED_MAPS = packed_stem, padded_channels
 _FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions
 
 

@@ -7,6 +7,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
+from trtdsl.passes.workarounds.casts import compare_with_zero
 from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
@@ -24,6 +25,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.DECONVOLUTION: lambda graph, target: expand(avoid_unsafe_deconvolutions(graph, target)),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
+    Fault.CAST_TO_BOOL: lambda graph, _: compare_with_zero(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
     Fault.IGNORED_TF32_FLAG: without_tf32,
     Fault.KERNEL_REUSE: merge_small_groups,

@@ -1,6 +1,7 @@
-"""Which layers TensorRT-RTX may put into one kernel with others."""
+"""Which layers TensorRT-RTX may put into one kernel, and how to keep them apart."""
 
-from trtdsl.graph.tensor import Node
+from trtdsl import ops
+from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.pooling import Pool
 from trtdsl.ops.products import MatMul
@@ -9,3 +10,9 @@ from trtdsl.ops.products import MatMul
 def is_fusible(node: Node) -> bool:
     """Whether its input can be worked out in the same kernel as its result."""
     return not isinstance(node.op, Filter | MatMul | Pool)
+
+
+def unfused(x: Tensor) -> Tensor:
+    """A copy by a gather, which a reduction or a grid sample isn't fused with."""
+    dim = min(1, x.ndim - 1)
+    return ops.index_select(x, dim, ops.arange(x.shape[dim]))

@@ -1,20 +1,27 @@
-"""A workaround for a TensorRT-RTX fault: a reduction that is fused with a broadcast mixes up axes.
+"""Workarounds for TensorRT-RTX's faults in fusing a reduction, a softmax or a norm with its input.
 
-That takes one over other axes than the last, of pairs from two broadcasts, or of what a softmax or
-a reduction over other axes has been spread over. With its axes moved to the end, it is right.
+It mixes up axes if the input repeats a value along other axes than those that are reduced, as the
+result of a softmax or of two broadcasts does. And an output that is worked out in the same kernel
+can be wrong.
 """
 
-from trtdsl.graph.apply import apply
+from collections.abc import Iterable, Iterator
+
 from trtdsl.graph.graph import Graph
+from trtdsl.graph.op import Op
+from trtdsl.graph.replay import redo
+from trtdsl.graph.spec import FLOATS
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.activation import Softmax
 from trtdsl.ops.constants import Constant
 from trtdsl.ops.elementwise import Binary, Where
+from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm
 from trtdsl.ops.reduction import Reduce
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
-from trtdsl.passes.workarounds.fusion import is_fusible
+from trtdsl.passes.workarounds.fusion import is_fusible, unfused
 
 _Axes = frozenset[int]
+_Reducing = Reduce | Softmax | GroupNorm | InstanceNorm | LayerNorm
 
 
 def avoid_unsafe_reductions(graph: Graph) -> Graph:
@@ -22,18 +29,28 @@ def avoid_unsafe_reductions(graph: Graph) -> Graph:
     for node in graph.nodes:
         earlier = (spread[node_of(x)] for x in node.inputs if is_fusible(node))
         spread[node] = _spread_over(node).union(*earlier)
+    for_outputs = {x for output in graph.outputs.values() for x in _chain_to(output)}
 
-    @rule(Pattern(Reduce))
-    def move_axes(layer: Match[Reduce]) -> Replacement:
-        x, op = layer.x, layer.op
-        reduced = sorted(dim % x.ndim for dim in op.dim)
-        order = [dim for dim in range(x.ndim) if dim not in reduced] + reduced
-        if order == sorted(order) or spread[layer.node] <= {_from_the_end(x, reduced)}:
-            return None
-        last = op.with_arguments(dim=(-1,), keepdim=False)
-        return apply(last, x.permute(order).flatten(x.ndim - len(reduced))).reshape(layer.shape)
+    @rule(Pattern(_Reducing))
+    def unfuse(layer: Match[Op]) -> Replacement:
+        op, (x,) = layer.op, layer.node.inputs
+        is_unsafe = x.dtype in FLOATS and not for_outputs.isdisjoint(_chain_to(x))
+        if isinstance(op, Reduce):
+            is_unsafe |= bool(spread[node_of(x)] - {_from_the_end(x, op.dim)})
+        elif isinstance(op, Softmax) and op.dim % x.ndim != x.ndim - 1:  # attention is right
+            is_unsafe |= bool(spread[node_of(x)] - {_from_the_end(x, [op.dim])})
+        return redo(layer.node, [unfused(layer.x)]) if is_unsafe else None
 
-    return move_axes(graph)
+    return unfuse(graph)
+
+
+def _chain_to(x: Tensor) -> Iterator[Tensor]:
+    """It, and what it is worked out from element by element, with no second input."""
+    yield x
+    while len((node := node_of(x)).inputs) == 1 and is_fusible(node):
+        if isinstance(node.op, _Reducing):
+            break
+        yield (x := node.inputs[0])
 
 
 def _spread_over(node: Node) -> set[_Axes]:
@@ -52,5 +69,5 @@ def _spread_over(node: Node) -> set[_Axes]:
     } - {frozenset()}
 
 
-def _from_the_end(x: Tensor, dims: list[int]) -> _Axes:
+def _from_the_end(x: Tensor, dims: Iterable[int]) -> _Axes:
     return frozenset(dim % x.ndim - x.ndim for dim in dims if x.shape[dim] != 1)
