@@ -78,7 +78,9 @@ def test_tensorrt_layers_carry_the_checkpoints_names(net):
         names.extend(layer.name for layer in map(network.get_layer, range(network.num_layers)))
         return network.add_identity(x)
 
-    net.insert_after("outc.conv", lambda x: ops.raw(look, x)).build_engine(rewrites=False)
+    net.insert_after("outc.conv", lambda x: ops.raw(look, x)).build_engine(
+        rewrites=False, verify=False
+    )
     assert {"inc.double_conv.0", "up2.conv.double_conv.3", "outc.conv"} <= set(names)
 
 

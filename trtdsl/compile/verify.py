@@ -27,16 +27,12 @@ from trtdsl.runtime.executor import Executor
 _POISONS = (0xFF, 0x7B)
 _ROUNDING_MARGIN = 8
 """How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
-_FOREGROUND = 32
-"""Fewer elements than that may all be near a threshold."""
+_ENOUGH = 32
+"""Fewer elements than that may all be near a threshold, or be rounded well by chance."""
 _FAULT = (
     "That is a fault in TensorRT or trtdsl, not rounding. Try another precision or shape, and "
     "please report it. verify=False returns the engine anyway."
 )
-
-
-class WrongEngineError(TrtDslError):
-    """Its results are wrong, by no fault of the network's."""
 
 
 def checkable_outputs(graph: Graph) -> list[str]:
@@ -78,9 +74,7 @@ def poisoned_runs(
     for name in runs[0]:
         if count := _unwritten([run[name] for run in runs]):
             what = _about(source, inputs, name)
-            raise WrongEngineError(
-                f"{what} has {count:,} elements that were never written. {_FAULT}"
-            )
+            raise TrtDslError(f"{what} has {count:,} elements that were never written. {_FAULT}")
     return runs
 
 
@@ -126,7 +120,7 @@ class _Check:
         tails = runs_of(tail, {**trial.inputs, **trunk[0]}, exact, self._options)
         for name, share in unexplained(runs[0], tails, self._tolerance).items():
             what = _about(trial.source, trial.inputs, name)
-            raise WrongEngineError(
+            raise TrtDslError(
                 f"{what} differs from PyTorch's in {share:.0%} of its elements, however ties are "
                 f"broken. {_FAULT}"
             )
@@ -155,8 +149,9 @@ class _Check:
                     f"layers in FP32 with Network.with_precision.\n  at {overflows[0].source}"
                 )
             problem = f"{what} differs from PyTorch's by {error:.2g}, relatively."
-            if not overflows and error > _ROUNDING_MARGIN * _error(rounded[name], wanted):
-                raise WrongEngineError(f"{problem} {_FAULT}")
+            margin = _ROUNDING_MARGIN * max(1, _ENOUGH / wanted.size)
+            if not overflows and error > margin * _error(rounded[name], wanted):
+                raise TrtDslError(f"{problem} {_FAULT}")
             yield (
                 f"{problem} Rounding explains it: this network is sensitive to precision. Check it "
                 "on real data, or raise the precision."
@@ -168,7 +163,7 @@ def _error(result: Array, expected: Array) -> float:
     error = difference(result, expected)
     if expected.dtype.kind not in "biu" or not 0 < error < 1:
         return error
-    if (is_rare := expected != np.median(expected.astype(np.int64))).sum() < _FOREGROUND:
+    if (is_rare := expected != np.median(expected.astype(np.int64))).sum() < _ENOUGH:
         return error
     return max(error, difference(result[is_rare], expected[is_rare]) - 0.5)
 
