@@ -75,9 +75,11 @@ def test_sibling_resizes(name, dynamic):
     assert_close(run_poisoned(engine, x), SIBLINGS[name](F, x), 1e-6)
 
 
-def test_nearest_siblings_of_a_shrinking_resize_become_gathers():
+def test_a_shrinking_resize_and_its_siblings_become_gathers():
     net = as_built(network(lambda x: siblings(ops, x), (1, 2, 26, 14)))
-    assert [layer.arguments["mode"] for layer in net.find(kind="interpolate")] == ["bilinear"]
+    assert not net.find(kind="interpolate")
+    x = torch.randn(1, 2, 26, 14)
+    assert_close(net.evaluate(x), siblings(F, x), 1e-6)
 
 
 def test_the_usual_resizes_are_one_layer():

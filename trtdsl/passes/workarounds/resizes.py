@@ -14,11 +14,13 @@ from trtdsl.passes.workarounds.fusion import is_fusible
 
 
 def avoid_unsafe_resizes(graph: Graph) -> Graph:
+    resizes = [node for node in graph.layers if isinstance(node.op, Resampling)]
+    shrunk = {node.inputs[0] for node in resizes if _may_shrink(node)}
+
     @rule(Pattern(Resampling))
     def gather(resize: Match[Resampling]) -> Replacement:
-        node = resize.node
-        cuts_short = _may_shrink(node) and _is_shared(graph, node.inputs[0])
-        is_unsafe = cuts_short or any(map(_subtracts, resize.shape))
+        (x,) = resize.node.inputs
+        is_unsafe = (x in shrunk and _is_shared(graph, x)) or any(map(_subtracts, resize.shape))
         return resize.op.by_taps(resize.x) if is_unsafe else None
 
     return gather(graph)
