@@ -9,7 +9,7 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.support.checks import assert_close, network, run_poisoned
+from tests.support.checks import as_built, assert_close, network, run_poisoned
 from trtdsl import Range, TrtDslError, ops
 from trtdsl.compile.profiles import choose_profiles
 from trtdsl.graph.replay import specialise
@@ -293,6 +293,18 @@ def test_on_the_gpu(name, dynamic):
         name not in (FIXED_SIZES_ONLY if dynamic else DYNAMIC_SIZES_ONLY)
     )
     assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
+
+
+def test_a_skip_that_fits_only_at_some_sizes():
+    def decoder(x):
+        skip = ops.max_pool2d(x, 2, None, 1)
+        coarse = ops.conv2d(skip, torch.randn(24, 1, 3, 3), None, 2, 1)
+        joined = ops.cat([ops.interpolate(coarse, scale_factor=2), skip], 1)
+        return ops.conv2d(joined, torch.randn(24, 25, 3, 3), padding=1)
+
+    net, x = network(decoder, (1, 1, "h", 31)), torch.randn(1, 1, 7, 31)
+    built = as_built(net, Range((1, 1, 6, 31), x.shape, (1, 1, 11, 31)))
+    assert_close(built.evaluate(x), net.evaluate(x))
 
 
 def test_a_range_gets_the_rewrites_that_its_multiple_allows():

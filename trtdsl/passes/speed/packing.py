@@ -80,9 +80,11 @@ def pieces(op: Conv, x: Tensor) -> list[tuple[Conv, Tensor]]:
     """If `x` is a concat of channels, a convolution for each part. The first has the bias."""
     node = node_of(x)
     is_joined = isinstance(node.op, Cat) and node.op.dim % 4 == 1
-    parts = (
-        node.inputs if is_joined and all(isinstance(p.shape[1], int) for p in node.inputs) else [x]
+    # Sizes that are equal only at run time have no fixed margin between them.
+    fit = all(
+        isinstance(p.shape[1], int) and p.shape[2:] == x.shape[2:] for p in node.inputs if is_joined
     )
+    parts = node.inputs if is_joined and fit else [x]
     weights = np.split(op.weight, np.cumsum([part.shape[1] for part in parts])[:-1], axis=1)
     return [
         (op.with_arguments(weight=np.asarray(weight), bias=None if index else op.bias), part)
