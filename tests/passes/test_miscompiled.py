@@ -20,6 +20,8 @@ CASES = [
     ("F.softmax(x, 0).mean((0, 2), True)", "fp32", [(2, 4, 48, 64)]),
     ("F.softmax(x, 1).mean((2, 3))", "fp16", [(2, 4, 24, 16), (1, 4, 9, 20)]),
     ("F.softmax(x, 1).mean(3)", "fp32", [(2, 4, 24, 16)]),
+    ("F.softmax(F.softmax(x, 1), 3)", "fp32", [(2, 4, 24, 16)]),
+    ("F.layer_norm(F.softmax(x, 1), (16,))", "fp32", [(2, 4, 24, 16)]),
     ("(x * x.mean(0, True)).amax(1)", "fp32", [(2, 128, 4)]),
     (f"F.softmax({_CORNERS.replace(' - ', ' * ')}, 1)", "fp32", [(1, 128, 4)]),
     ("[*(y := F.relu(x).chunk(3, 2)), F.group_norm(y[2], 1)]", "fp32", [(2, 3, 3, 32)]),
@@ -80,3 +82,20 @@ def test_on_the_gpu(code, precision, shapes):
 def test_nms_of_two_boxes_builds():
     net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.3, 5), (1, 2, 4), (1, 2, 1))
     assert net.build_engine(verify=False).plan
+
+
+@pytest.mark.parametrize(
+    ("code", "gathers"),
+    [
+        ("F.softmax(x, 1).mean((2, 3))", 1),
+        ("F.softmax(F.softmax(x, 1), 3)", 1),
+        ("F.layer_norm(F.softmax(x, 1), (8,))", 1),
+        ("F.softmax(x, 1).amax(1)", 0),
+        ("F.softmax(x @ x.transpose(2, 3) + x[:, :1, :1], 3)", 0),
+        ("x + F.instance_norm(x)", 0),
+        ("(x * x.mean((2, 3), True)).mean((2, 3))", 0),
+    ],
+)
+def test_only_reductions_that_are_at_risk_are_unfused(code, gathers):
+    built = as_built(problem(code, [(2, 4, 8, 8)])[0])
+    assert len(built.find(kind="index_select")) == gathers

@@ -5,7 +5,7 @@ result of a softmax or of two broadcasts does. And an output that is worked out 
 can be wrong.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
@@ -25,23 +25,39 @@ _Reducing = Reduce | Softmax | GroupNorm | InstanceNorm | LayerNorm
 
 
 def avoid_unsafe_reductions(graph: Graph) -> Graph:
-    spread: dict[Node, set[_Axes]] = {}
-    for node in graph.nodes:
-        earlier = (spread[node_of(x)] for x in node.inputs if is_fusible(node))
-        spread[node] = _spread_over(node).union(*earlier)
+    spread = _inherited(graph, _spread_over)
+    by_softmax = _inherited(
+        graph, lambda n: _spread_over(n) if isinstance(n.op, Softmax) else set()
+    )
     for_outputs = {x for output in graph.outputs.values() for x in _chain_to(output)}
 
     @rule(Pattern(_Reducing))
     def unfuse(layer: Match[Op]) -> Replacement:
         op, (x,) = layer.op, layer.node.inputs
         is_unsafe = x.dtype in FLOATS and not for_outputs.isdisjoint(_chain_to(x))
-        if isinstance(op, Reduce):
-            is_unsafe |= bool(spread[node_of(x)] - {_from_the_end(x, op.dim)})
-        elif isinstance(op, Softmax) and op.dim % x.ndim != x.ndim - 1:  # attention is right
-            is_unsafe |= bool(spread[node_of(x)] - {_from_the_end(x, [op.dim])})
+        if dims := _reduced(op):
+            # Attention and transformers' norms follow broadcasts, and are right as they are.
+            is_usual = not isinstance(op, Reduce) and dims[-1] % x.ndim == x.ndim - 1
+            is_unsafe |= bool(
+                (by_softmax if is_usual else spread)[node_of(x)] - {_from_the_end(x, dims)}
+            )
         return redo(layer.node, [unfused(layer.x)]) if is_unsafe else None
 
     return unfuse(graph)
+
+
+def _inherited(graph: Graph, own: Callable[[Node], set[_Axes]]) -> dict[Node, set[_Axes]]:
+    found: dict[Node, set[_Axes]] = {}
+    for node in graph.nodes:
+        found[node] = own(node).union(*(found[node_of(x)] for x in node.inputs if is_fusible(node)))
+    return found
+
+
+def _reduced(op: Op) -> tuple[int, ...]:
+    """Its axes, but for instance and group norms, which are right after a softmax."""
+    if isinstance(op, LayerNorm):
+        return tuple(range(-len(op.normalized_shape), 0))
+    return op.dim if isinstance(op, Reduce) else (op.dim,) if isinstance(op, Softmax) else ()
 
 
 def _chain_to(x: Tensor) -> Iterator[Tensor]:
