@@ -4,8 +4,6 @@ A result that strays is held against the reference run many times with noise in 
 element that the noise moves, such as the sign of a sum that nearly cancels, may move as much.
 """
 
-import functools
-
 import numpy as np
 import torch
 
@@ -14,9 +12,7 @@ from trtdsl.network import graph_of
 
 ROUNDING = {torch.float32: 2.0**-19, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 """FP32's is that of a GPU's approximate functions."""
-_MARGIN, _NOISE = 32, 8
-_ROUNDS = (16, np.inf), (128, 2)
-"""Pairs of runs, and for how many strays. A few runs miss some neighbours of a nearest sample."""
+_MARGIN, _NOISE, _PAIRS_OF_RUNS = 32, 8, 16
 _EXACT_IF_IT_FITS = """abs add amax amin cast cat ceil constant expand floor gather
 index_select input max_pool1d max_pool2d max_pool3d maximum minimum mul neg pad permute relu reshape
 round sign slice split sub topk where"""
@@ -36,7 +32,7 @@ def assert_right(results, net, feed, dtype, what):
     results = results if isinstance(results, dict) else dict.fromkeys(wanted, results)
     where = f"{what} is wrong: at {[x.shape for x in feed.values()]},"
     assert results.keys() == wanted.keys(), f"{where} it has the outputs {list(results)}"
-    spreads = functools.cache(lambda pairs: _spreads(net, feed, wanted, dtype, pairs))
+    spreads = None
     for name, exact in wanted.items():
         form = (results[name].dtype.name, results[name].shape)
         due = (str(exact.dtype).removeprefix("torch."), tuple(exact.shape))
@@ -45,18 +41,16 @@ def assert_right(results, net, feed, dtype, what):
         errors, allowed = _distance(result, exact.double()), 0
         if exact.is_floating_point():
             allowed = _MARGIN * ROUNDING[dtype] * _scale(exact.double())
-        is_wrong = errors > allowed
-        for pairs, most_strays in _ROUNDS:
-            if 0 < is_wrong.sum() <= most_strays:
-                spread = spreads(pairs)[name]
-                is_whole = not exact.is_floating_point()
-                moves = torch.where(spread > 0, np.inf, 0) if is_whole else 2 * spread
-                is_wrong = errors > allowed + moves
-        assert not is_wrong.any(), (
-            f"{where} {int(is_wrong.sum())} of the {exact.numel()} elements of {name} are off, "
-            f"by up to {errors[is_wrong].max():.3g} where {exact.double().abs().max():.3g} is "
-            "the largest"
-        )
+        if (errors > allowed).any():
+            spreads = spreads or _spreads(net, feed, wanted, dtype)
+            spread = spreads[name]
+            moves = 2 * spread if exact.is_floating_point() else torch.where(spread > 0, np.inf, 0)
+            is_wrong = errors > allowed + moves
+            assert not is_wrong.any(), (
+                f"{where} {int(is_wrong.sum())} of the {exact.numel()} elements of {name} are off, "
+                f"by up to {errors[is_wrong].max():.3g} where {exact.double().abs().max():.3g} is "
+                "the largest"
+            )
 
 
 def _distance(a, b):
@@ -70,10 +64,10 @@ def _scale(x):
     return x.abs() + x.square().mean().sqrt() + 2**-5
 
 
-def _spreads(net, feed, wanted, dtype, pairs):
+def _spreads(net, feed, wanted, dtype):
     """Each noise is also tried negated, so that a threshold is crossed whichever side it is on."""
     spreads = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in wanted.items()}
-    for run in range(2 * pairs):
+    for run in range(2 * _PAIRS_OF_RUNS):
         for name, x in evaluate(graph_of(net), feed, _noisy(run // 2, (-1) ** run, dtype)).items():
             spreads[name] = spreads[name].maximum(_distance(x.double(), wanted[name].double()))
     return spreads
