@@ -29,7 +29,7 @@ LEVELS = [
     ),
     *("frontends", "models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
 ]
-HEAVY = {"cuda", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}
+HEAVY = {"cuda", "keras", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}
 
 
 def name_of(path):
@@ -63,7 +63,7 @@ def python(script, **options):
 def test_imports_point_one_way():
     assert [(a, b) for a, b in between_parts() if LEVELS.index(b) > LEVELS.index(a)] == []
     users = [name for name, imported in imports().items() if {"onnx", "onnxscript"} & imported]
-    assert all(name.startswith("trtdsl.compare") for name in users)
+    assert all(name.startswith(("trtdsl.compare", "trtdsl.frontends.onnx")) for name in users)
 
 
 def test_imports_form_no_circle():

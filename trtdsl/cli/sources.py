@@ -14,6 +14,7 @@ from trtdsl.errors import TrtDslError, listing
 from trtdsl.files import read_file
 from trtdsl.frontends.darknet import darknet
 from trtdsl.frontends.darknet.files import darknet_files
+from trtdsl.frontends.formats import reader_of
 from trtdsl.models import fpns, unets, yolos
 from trtdsl.network import Network
 from trtdsl.optional import torch
@@ -49,7 +50,7 @@ def open_network(
                 f"--weights goes with a Python file or a .cfg. Give {weights} as the model."
             )
         makers = [layout.make for family in (unets, fpns, yolos) for layout in family.LAYOUTS]
-        settings = parse_options(options, models.load, darknet, *makers)
+        settings = parse_options(options, models.load, reader_of(model) or darknet, *makers)
         if taken := settings.keys() & {"weights", "entry"}:
             raise TrtDslError(f"--set has no {listing(sorted(taken))}. Give MODEL, or --entry.")
         files = model if weights is None else (model, weights)

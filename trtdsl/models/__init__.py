@@ -6,6 +6,7 @@ import os
 from typing import Any, cast
 
 from trtdsl.files import PathLike
+from trtdsl.frontends import formats
 from trtdsl.frontends.darknet import darknet
 from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.graph.saving import is_saved_network
@@ -26,10 +27,13 @@ def load(
 ) -> Network:
     """A saved network, or the built-in model that `weights` is for, with its builder's options.
 
+    It also reads .onnx, .keras, .h5 and .pt2 files.
     For a Darknet model, give its .cfg, its .weights, or a pair of both.
     """
     if files := darknet_files(weights):
         return darknet(*files, **options)
+    if reader := formats.reader_of(weights):
+        return formats.read(reader, weights, options)
     weights = cast("WeightsSource", weights)
     if (
         isinstance(weights, str | os.PathLike)
