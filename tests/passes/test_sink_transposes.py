@@ -160,7 +160,7 @@ def test_a_graph_that_gains_nothing_is_left_alone():
 
 def test_a_moved_transpose_does_not_round_what_is_kept_in_fp32():
     net = network(lambda x: ops.exp(ops.relu(x.softmax(0).permute(1, 0))), (3, 4))
-    built = as_built(net.with_precision("exp", "fp32"))
+    built = network_of(sink_transposes(graph_of(net.with_precision("exp", "fp32"))), {})
     assert [(each.kind, each.precision) for each in built.layers[-2:]] == [
         ("exp", "fp32"),
         ("permute", "fp32"),

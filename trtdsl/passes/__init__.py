@@ -4,9 +4,10 @@ from trtdsl.graph.graph import Graph, without_collecting
 from trtdsl.ops.quantisation import Quantize
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
+from trtdsl.passes.normalise.fold_padding import fold_padding
 from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
 from trtdsl.passes.normalise.repeated_quantize import drop_repeated_quantize
-from trtdsl.passes.normalise.sink_transposes import sink_transposes
+from trtdsl.passes.normalise.sink_transposes import is_channels_last, sink_transposes
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds import apply_workarounds
@@ -16,7 +17,8 @@ from trtdsl.passes.workarounds import apply_workarounds
 def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
     """The graph as TensorRT is to get it, and the optional rewrites that changed it."""
     graph = choose_plugin_forms(graph, target.capabilities.plugins)
-    graph = fold_batch_norm(sink_transposes(graph))
+    graph = sink_transposes(graph) if is_channels_last(graph) else graph
+    graph = fold_batch_norm(fold_padding(graph))
     fired = []
     for name, speedup in SPEEDUPS.items() if not is_quantised(graph) else ():
         if name in target.speedups and (faster := speedup(graph)) is not graph:

@@ -15,6 +15,7 @@ from trtdsl.graph.spec import FLOATS
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.arguments import as_array
 from trtdsl.ops.constants import Constant
+from trtdsl.ops.convolution import Filter
 from trtdsl.ops.indexing import IndexSelect, Slice
 from trtdsl.ops.joining import Cat
 from trtdsl.ops.padding import Pad
@@ -35,6 +36,12 @@ def sink_transposes(graph: Graph) -> Graph:
         return graph
     sunk = _Sinking(graph).run()
     return sunk if _cost(sunk) < _cost(graph) else graph
+
+
+def is_channels_last(graph: Graph) -> bool:
+    """Whether a convolution reads a transpose. Those of attention are left for TensorRT to fuse."""
+    filters = (node for node in graph.layers if isinstance(node.op, Filter))
+    return any(isinstance(node_of(node.inputs[0]).op, Permute) for node in filters)
 
 
 def _cost(graph: Graph) -> tuple[int, int]:
