@@ -15,6 +15,7 @@ from trtdsl.network import Network, graph_of
 from trtdsl.optional import has_torch
 from trtdsl.program.bounds import bounds_of
 from trtdsl.runtime.cuda import has_gpu
+from trtdsl.vision.channels import calling, channels_first, ports_of
 from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.sizes import fitting_size, scale_of
 
@@ -32,7 +33,8 @@ def recipe_for(model: Network | Engine, options: Mapping[str, Any]) -> Recipe:
     if model.metadata.get("frames") and given.keys() <= {"names", "bits"}:
         recipe = Recipe.of(model.metadata, (1, 3, "h", "w"), given)
         return _with_names(recipe, recipe.classes, "names" in given)
-    recipe = Recipe.of(model.metadata, only_input(model.inputs, model.metadata).shape, given)
+    model = channels_first(model)
+    recipe = Recipe.of(model.metadata, only_input(ports_of(model)[0], model.metadata).shape, given)
     if "head" in model.metadata and recipe.task != (own := model.metadata.get("task", recipe.task)):
         raise TrtDslError(f"This model's task is {own!r}. Leave out task.")
     name, output = _first_output(model)
@@ -101,7 +103,7 @@ def _threshold(noted: float, bounds: Sequence[float] | None) -> float:
 
 
 def _first_output(model: Network | Engine) -> tuple[str, Any]:
-    return next(iter(model.outputs.items()))
+    return next(iter(ports_of(model)[1].items()))
 
 
 def _bounds(model: Network | Engine) -> Sequence[float] | None:
@@ -126,7 +128,7 @@ def _with_names(recipe: Recipe, count: int, are_given: bool) -> Recipe:
 
 def _check_it_segments(model: Network | Engine) -> None:
     """A denoiser has the shapes of a segmenter with as many classes as the image has channels."""
-    x, (name, y) = only_input(model.inputs, {}), _first_output(model)
+    x, (name, y) = only_input(ports_of(model)[0], {}), _first_output(model)
     is_told = "task" in model.metadata
     last = node_of(model.outputs[name]).op.kind if isinstance(model, Network) else None
     if isinstance(model, Network) and not is_told and scale_of(model) >= 2:
@@ -144,7 +146,7 @@ def _check_it_segments(model: Network | Engine) -> None:
 
 def _returns_its_input(model: Network | Engine) -> bool:
     """Tried on a smooth picture. False where the model can't be run."""
-    run: Any = model
+    run: Any
     if isinstance(model, Network):
         if not has_torch() or not all(node.op.has_reference for node in graph_of(model).layers):
             return False
@@ -152,7 +154,7 @@ def _returns_its_input(model: Network | Engine) -> bool:
         batch = x.shape[0] if isinstance(x.shape[0], int) else 1
         run, shape = model.evaluate, (batch, x.shape[1], *fitting_size(model, (64, 64)))
     elif has_gpu():
-        shape = next(iter(model.inputs.values())).ranges[0].opt
+        run, shape = calling(model), only_input(ports_of(model)[0], {}).ranges[0].opt
     else:
         return False
     _, channel, row, column = np.indices([int(size) for size in shape], np.float32)

@@ -13,6 +13,7 @@ from trtdsl.graph.size import Shape, minimum
 from trtdsl.graph.tensor import Tensor
 from trtdsl.network import Network
 from trtdsl.vision.boxes import objects
+from trtdsl.vision.channels import TO_LAST, channels_first, is_channels_last
 from trtdsl.vision.fitting import only_input, recipe_for
 from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.sizes import fitting_size, scale_of
@@ -45,6 +46,7 @@ def for_frames(
 
 def with_frames(net: Network, options: Mapping[str, Any]) -> Network:
     only_input(net.inputs, net.metadata)
+    net = channels_first(net)
     return with_recipe(net, recipe_for(net, options))
 
 
@@ -73,10 +75,12 @@ def with_recipe(net: Network, recipe: Recipe) -> Network:
 
 def preparation(net: Network, options: Mapping[str, Any]) -> Network:
     """A network from frames to the model's input."""
+    is_last, net = is_channels_last(net), channels_first(net)
     shape = only_input(net.inputs, net.metadata).shape
     recipe, first = Recipe.of(net.metadata, shape, options), Network()
     x = before(first.input("frames", ("n", "h", "w", 3), "uint8"), recipe, int(shape[1]))
-    first.output("input", _padded(x, net) if recipe.is_dense else x)
+    x = _padded(x, net) if recipe.is_dense else x
+    first.output("input", x.permute(TO_LAST) if is_last else x)
     return first
 
 

@@ -19,6 +19,7 @@ from trtdsl.network import Network
 from trtdsl.program.shapes import Range
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import frames
+from trtdsl.vision.channels import calling, channels_first, ports_of
 from trtdsl.vision.fitting import only_input, recipe_for
 from trtdsl.vision.images import read_image, read_pages
 from trtdsl.vision.reading import Result, read_result
@@ -51,11 +52,12 @@ class Predictor:
         check_choice("precision", precision, PRECISIONS)
         if not isinstance(model, Network | Engine) or (reference and isinstance(model, Engine)):
             raise TrtDslError("Give a Network, or without reference, an Engine.")
+        model = channels_first(model)
         self._model, self._precision, self._verify = model, precision, verify
         self._reference = reference
         self._is_framed = bool(model.metadata.get("frames"))
         self._recipe = recipe_for(model, options)
-        self._channels = 3 if self._is_framed else int(only_input(model.inputs, {}).shape[1])
+        self._channels = 3 if self._is_framed else int(only_input(ports_of(model)[0], {}).shape[1])
         self._at_own_size = self._recipe.is_dense and not self._recipe.size
         self._can_tile = self._at_own_size and not self._is_framed
         self._lock = threading.Lock()
@@ -122,7 +124,7 @@ class Predictor:
 
     def _runner_of_one(self, model: Network | Engine, shapes: Range | None = None) -> Run:
         """For one image, which is repeated if the model takes no smaller batch."""
-        x = only_input(model.inputs, {})
+        x = only_input(ports_of(model)[0], {})
         if isinstance(model, Engine):
             batch = min(each.min[0] for each in x.ranges)
         else:
@@ -135,7 +137,8 @@ class Predictor:
     def _runner(self, model: Network | Engine, shape: Any = None) -> Run:
         if isinstance(model, Network) and not self._reference:
             model = model.build_engine(shape, self._precision, verify=self._verify)
-        call, names = model.evaluate if isinstance(model, Network) else model, list(model.outputs)
+        call = model.evaluate if isinstance(model, Network) else calling(model)
+        names = list(model.outputs)
         return lambda *inputs: call(*inputs) if len(names) > 1 else {names[0]: call(*inputs)}
 
     def _around(self, engine: Engine) -> Run:

@@ -67,8 +67,9 @@ class Recipe:
         check_options(options)
         if len(shape) != 4 or shape[1] not in (1, 3):
             raise TrtDslError(
-                f"Frames need a model that takes (n, 1 or 3, h, w), not {tuple(shape)}. Prepare "
-                "the data yourself, and call the engine or trtdsl.vision.run_tiled."
+                f"Frames need a model that takes (n, 1 or 3, h, w), or the channels last, not "
+                f"{tuple(shape)}. Prepare the data yourself, and call the engine or "
+                "trtdsl.vision.run_tiled."
             )
         given = {name: value for name, value in options.items() if value is not None}
         values = {name: metadata[name] for name in _FIELDS if name in metadata} | given

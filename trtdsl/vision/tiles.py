@@ -13,6 +13,7 @@ from trtdsl.engine import Engine
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.spec import show
 from trtdsl.ops.arguments import check_ints, per_axis
+from trtdsl.vision.channels import calling, ports_of
 
 
 def run_tiled(
@@ -25,7 +26,8 @@ def run_tiled(
 
     `tile` is by default the engine's largest size. A smaller input is padded with zeros. Tiles
     share `overlap` of their size, and count for less towards their edges. An output that is a
-    whole number of times smaller than its tile is resized.
+    whole number of times smaller than its tile is resized. A channels-last engine gets its tiles
+    transposed.
     """
     x = to_numpy(x)
     size = x.shape[2:]
@@ -33,7 +35,8 @@ def run_tiled(
         raise TrtDslError("Give an array (n, c, ...), and an overlap of at least 0 and below 1.")
     tile = _engine_tile(model, size) if tile is None else per_axis(tile, len(size))
     check_ints("tile", tile, len(size), 1)
-    return blended(model, x, tile, overlap, _least_batch(model, tile))
+    call = calling(model) if isinstance(model, Engine) else model
+    return blended(call, x, tile, overlap, _least_batch(model, tile))
 
 
 def blended(
@@ -67,7 +70,7 @@ def blended(
 
 
 def _engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
-    port = next(iter(model.inputs.values())) if isinstance(model, Engine) else None
+    port = next(iter(ports_of(model)[0].values())) if isinstance(model, Engine) else None
     if port is None or len(port.shape) != len(size) + 2:
         raise TrtDslError("Give an engine with the array's number of dimensions, or give tile.")
     largest = max(port.ranges, key=lambda shapes: math.prod(shapes.max[2:]))
@@ -76,7 +79,7 @@ def _engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _least_batch(model: Any, tile: tuple[int, ...]) -> int:
-    ranges = next(iter(model.inputs.values())).ranges if isinstance(model, Engine) else ()
+    ranges = next(iter(ports_of(model)[0].values())).ranges if isinstance(model, Engine) else ()
     return min((r.min[0] for r in ranges if r.holds((*r.min[:2], *tile))), default=1)
 
 
