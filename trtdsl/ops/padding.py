@@ -63,8 +63,12 @@ class Pad(Op, tag="pad"):
         return padded(b, x, b.inputs[0], self.margins(b.output.ndim), self.mode, self.value)
 
     def reference(self, x: torch.Tensor) -> torch.Tensor:
-        value = self.value if self.mode == "constant" else None
-        return F.pad(x, [int(margin) for margin in self.pad], self.mode, value)
+        sides = [int(margin) for margin in self.pad]
+        if self.mode != "constant":
+            return F.pad(x, sides, self.mode)
+        # PyTorch crops first, so it can't crop away what the other end adds.
+        longer = F.pad(x, [max(side, 0) for side in sides], value=self.value)
+        return F.pad(longer, [min(side, 0) for side in sides]) if min([0, *sides]) else longer
 
 
 def padded(
