@@ -1,4 +1,4 @@
-"""Build TensorRT engines from PyTorch checkpoints, layer by layer, with no ONNX."""
+"""Build TensorRT engines from checkpoints and model files, layer by layer, with no ONNX parser."""
 
 import importlib
 import sys
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trtdsl.deploy.triton import export_triton
     from trtdsl.engine import Engine, load_engine
     from trtdsl.errors import NoGpuError, TrtDslError, TrtDslWarning
+    from trtdsl.frontends.onnx import from_onnx
     from trtdsl.graph.layer import Layer
     from trtdsl.graph.scope import scope
     from trtdsl.graph.tensor import Tensor
@@ -38,6 +39,7 @@ __all__ = [
     "compare",
     "converter",
     "export_triton",
+    "from_onnx",
     "from_torch",
     "layers",
     "load_engine",
@@ -69,6 +71,7 @@ _HOMES = {
     "compare": "compare",
     "converter": "importer",
     "export_triton": "deploy.triton",
+    "from_onnx": "frontends.onnx",
     "from_torch": "importer",
     "load_engine": "engine",
     "load_network": "network",
