@@ -150,6 +150,15 @@ def test_a_channels_last_model_keeps_transposes_only_at_its_ports(shape):
     assert_close(built.evaluate(x), channels_last_unet(x))
 
 
+def test_a_transpose_stays_at_the_input():
+    def padded_apart(x):
+        x = ops.pad(x.permute(0, 3, 1, 2), (1, 1, 1, 1)).permute(0, 2, 3, 1)
+        return ops.conv2d(x.permute(0, 3, 1, 2), noise(4, 3, 3, 3))
+
+    built = as_built(network(padded_apart, ("n", 8, 6, 3)), speedups=())
+    assert [layer.kind for layer in built.layers] == ["permute", "conv2d"]
+
+
 def test_a_graph_that_gains_nothing_is_left_alone():
     def attention(x):
         return ops.scaled_dot_product_attention(*ops.unbind(x.permute(2, 0, 3, 1, 4), 0))

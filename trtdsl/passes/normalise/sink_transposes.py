@@ -112,30 +112,31 @@ class _Sinking:
         rank = max((x.ndim for x in data), default=0)
         longest = sorted(data, key=lambda x: -sum(size != 1 for size in x.shape))
         orders = [self._held[x].order for x in longest if x.ndim == rank]
-        if node in self._ahead and any(isinstance(node_of(x).op, Input) for x in data):
-            orders.append(self._ahead[node])
+        sources = [node_of(self._held[x].tensor) for x in data if node_of(x) in self._varying]
+        if node in self._ahead and all(isinstance(each.op, Input) for each in sources):
+            orders = [self._ahead[node]] if sources else []  # so a transpose stays at the input
         for order in orders:
             if order != tuple(range(rank)) and all(self._is_free(x, order) for x in data):
                 return order
         return None
 
     def _is_free(self, x: Tensor, order: Order) -> bool:
-        if node_of(x) not in self._varying or isinstance(node_of(x).op, Input):
-            return True
         extra, held = len(order) - x.ndim, self._held[x]
+        if node_of(x) not in self._varying or isinstance(node_of(held.tensor).op, Input):
+            return True
         dims = tuple(held.order.index(axis - extra) for axis in order if axis >= extra)
         return not moves_values(held.tensor.shape, dims)
 
     def _orders_ahead(self) -> dict[Node, Order]:
-        """The transpose that a layer leads to. One that scales or pads an input goes behind it."""
+        """The order that a result is wanted in, past any transposes, scaling and padding."""
         ahead: dict[Node, Order] = {}
         for node in reversed(self._graph.layers):
-            order = _dims(node.op) if isinstance(node.op, Permute) else ahead.get(node)
-            for x in node.inputs if order else ():
-                passes = isinstance(node_of(x).op, POINTWISE | Pad | Cat | Slice)
-                are_floats = all(each.dtype in FLOATS for each in node_of(x).inputs)
-                if order and passes and are_floats and x.ndim == len(order):
-                    ahead[node_of(x)] = order
+            order = ahead.get(node, _plain(node.outputs[0]))
+            order = arranged(_dims(node.op), order) if isinstance(node.op, Permute) else order
+            for x in node.inputs:
+                passes = isinstance(node_of(x).op, POINTWISE | Pad | Cat | Slice | Permute)
+                if passes and all(each.dtype in FLOATS for each in node_of(x).inputs):
+                    ahead[node_of(x)] = order if x.ndim == len(order) else _plain(x)
         return ahead
 
     def _in_order(self, x: Tensor, order: Order, reader: Node | None) -> Tensor:
