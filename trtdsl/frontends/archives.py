@@ -44,6 +44,8 @@ def not_a(path: Path, head: bytes, what: str) -> TrtDslError:
 @contextmanager
 def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
     with zipfile.ZipFile(path) as archive:
+        if archive.infolist()[0].header_offset:
+            raise EOFError("it ends inside a member")  # which is a zip too, and was found instead
         check_claim(path, sum(info.file_size for info in archive.infolist()))
         yield archive
 

@@ -57,7 +57,7 @@ def capture(
             ) from error
     spec = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
-    outputs = [_output_name(path, shapes) for path, _ in named_tensors(results)]
+    outputs = [output_name(path, shapes) for path, _ in named_tensors(results)]
     return Captured(module, program, shapes, outputs, tensors)
 
 
@@ -119,6 +119,6 @@ def _simplified(program: Any) -> Any:
     return program.run_decompositions(chosen) if chosen else program
 
 
-def _output_name(path: tuple[str, ...], inputs: Mapping[str, Any]) -> str:
+def output_name(path: tuple[str, ...], inputs: Mapping[str, Any]) -> str:
     name = "_".join(path if path and not path[0].isdecimal() else ("output", *path))
     return f"{name}_out" if name in inputs or name == "stream" else name

@@ -29,6 +29,7 @@ from trtdsl.weights.finite import check_finite, is_layer_weight
 from trtdsl.weights.modules import load_tensor, read_module
 from trtdsl.weights.store import Checkpoint
 
+_MAX_CONSTANT = 2**29
 _UNKNOWN = object()
 """Stands for the result of an operator that failed, so that the others can still be tried."""
 
@@ -70,7 +71,7 @@ def replay(captured: Captured) -> Network:
     for name, node in zip(captured.outputs, results, strict=True):
         if isinstance(node, torch.fx.Node):
             net.output(name, x if isinstance(x := values[node], Tensor) else ops.constant(x))
-    return network_of(_tidied(graph_of(net)), {}, captured.examples)
+    return network_of(tidied(graph_of(net)), {}, captured.examples)
 
 
 def _placeholders(captured: Captured, net: Network) -> dict[Any, Any]:
@@ -133,6 +134,7 @@ def _run(node: Any, args: Any, kwargs: Any) -> Any:
     )
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     if node.op == "call_function" and not varies and not is_random:
+        _check_size(node)
         return _computed(node.target, args, kwargs)
     if name not in CONVERTERS:
         raise TrtDslError(f"{name} is not supported.")
@@ -142,6 +144,13 @@ def _run(node: Any, args: Any, kwargs: Any) -> Any:
         return CONVERTERS[name](*args, **kwargs)
     except (TypeError, AttributeError, ValueError, IndexError) as error:
         raise TrtDslError(f"{name} is not supported with these arguments ({error}).") from None
+
+
+def _check_size(node: Any) -> None:
+    results = value if isinstance(value := node.meta.get("val"), list | tuple) else [value]
+    counts = [x.numel() for x in results if is_torch_tensor(x)]
+    if sum(count for count in counts if isinstance(count, int)) > _MAX_CONSTANT:
+        raise TrtDslError(f"{name_of(node.target)} makes over {_MAX_CONSTANT:,} constants.")
 
 
 def _computed(target: Any, args: Any, kwargs: Any) -> Any:
@@ -175,15 +184,15 @@ def _module_path(node: Any) -> str:
 
 def _source(node: Any) -> Source:
     """The innermost line that is the user's."""
-    frames = re.findall(
-        r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?', f"{node.meta.get('stack_trace')}\n"
-    )
-    own = [frame for frame in frames if not is_torch_source(frame[0])]
+    saved = node.meta.get("custom", {}).get("stack_trace")  # by a program from a file
+    trace = saved or node.meta.get("stack_trace")
+    frames = re.findall(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?', f"{trace}\n")
+    own = [f for f in frames if not (is_torch_source(f[0]) or "-packages/torch/" in f[0])]
     file, line, code = [("<unknown>", 0, ""), *frames, *own][-1]
     return Source(file, int(line), code.strip())
 
 
-def _tidied(graph: Graph) -> Graph:
+def tidied(graph: Graph) -> Graph:
     """With multiples written into the inputs, and no requirement that those make needless."""
     graph = with_multiples(graph, [{}])
     idle = [
