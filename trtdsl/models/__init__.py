@@ -13,7 +13,8 @@ from trtdsl.graph.saving import is_saved_network
 from trtdsl.models import fpns, unets, yolos
 from trtdsl.models.building import build
 from trtdsl.models.fpns import fpn
-from trtdsl.models.unets import unet
+from trtdsl.models.settling import checked
+from trtdsl.models.unets import structure, unet
 from trtdsl.models.yolos import yolo
 from trtdsl.network import Network, load_network
 from trtdsl.weights import WeightsSource
@@ -30,15 +31,17 @@ def load(
     It also reads .onnx, .keras, .h5 and .pt2 files.
     For a Darknet model, give its .cfg, its .weights, or a pair of both.
     """
+    example = options.pop("example", None)
     if files := darknet_files(weights):
-        return darknet(*files, **options)
+        return checked(darknet(*files, **options), example)
     if reader := formats.reader_of(weights):
-        return formats.read(reader, weights, options)
+        return checked(formats.read(reader, weights, options), example)
     weights = cast("WeightsSource", weights)
     if (
         isinstance(weights, str | os.PathLike)
         and not (options or is_index(weights))
         and is_saved_network(weights)
     ):
-        return load_network(weights)
-    return build("model", [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS], weights, options, strict)
+        return checked(load_network(weights), example)
+    layouts, options = [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS], options | {"example": example}
+    return build("model", layouts, weights, options, strict, structure.layout_of)

@@ -1,19 +1,21 @@
 """From a checkpoint or a module to the network that it stands for, or to a refusal."""
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.models import accounts, live, reading
-from trtdsl.models.layout import WRITE_IT, Layout, places
+from trtdsl.models.example import Example
+from trtdsl.models.layout import WRITE_IT, Layout, UnreadableError, places
 from trtdsl.models.names import class_names
+from trtdsl.models.settling import checked, settle
 from trtdsl.network import Network
 from trtdsl.weights import Weights, WeightsSource
-from trtdsl.weights.entries import default_entry
+from trtdsl.weights.entries import default_entry, is_average
 from trtdsl.weights.load import read_source
 from trtdsl.weights.store import checkpoint_of, fresh_copy, taken_out
+from trtdsl.weights.wrappers import is_for_training
 
 
 def build(
@@ -22,30 +24,62 @@ def build(
     source: WeightsSource,
     options: Mapping[str, Any],
     strict: bool,
+    by_structure: Callable[[Weights], Layout] | None = None,
 ) -> Network:
-    whole, module = read_source(source)
+    """`by_structure` reads the weights that are in none of the layouts, or in a fork of one."""
     given = {name: value for name, value in options.items() if value is not None}
+    example = Example.of(given.pop("example")) if "example" in given else None
+    whole, module = read_source(source)
     found = {
         view.prefix: (layout, view if view is whole else taken_out(view))
         for layout, view in places(whole, layouts)
     }
-    if not found:
-        raise TrtDslError(
-            f"These weights are no {family} that trtdsl knows: their keys start "
-            f"{listing(list(whole), 3)}. It knows: {', '.join(each.name for each in layouts)}. "
-            f"{WRITE_IT}"
-        )
-    if module is not None and live.has_forward(module):
-        return _as_forward_has_it(module, list(found.values()), given, strict)
+    is_own = by_structure is not None and (not found or "down" in given)
+    if not found and not is_own:
+        raise _unknown(family, layouts, whole)
+    if module is not None and live.has_forward(module) and not (is_own and given):
+        if is_own:
+            return checked(live.imported_unknown(module, example and example.x.shape), example)
+        return checked(_as_forward_has_it(module, list(found.values()), given, strict), example)
 
-    chosen = default_entry(list(found), checkpoint_of(whole).label)
-    layout, w = found[chosen]
-    accounts.check_siblings(layout, whole, w, chosen, list(found), strict)
-    if module is not None and (inner := live.runnable(module, checkpoint_of(w).path)) is not None:
-        return _as_forward_has_it(inner, [(layout, w)], given, strict)
-    net = _accounted_for(layout, w, given, strict)[0]
-    accounts.check_unseen_code(w, strict)
+    models = list(found) or _averages_and_others(whole)
+    chosen = default_entry(models, checkpoint_of(whole).label)
+    w = found[chosen][1] if found else taken_out(whole / chosen) if chosen else whole
+    inner = None if module is None else live.runnable(module, checkpoint_of(w).path)
+    if by_structure and is_own:
+        try:
+            layout = by_structure(w)
+        except UnreadableError as error:
+            raise _unknown(family, layouts, whole, f"Read as a UNet, {error}. ") from None
+    else:
+        layout = found[chosen][0]
+    accounts.check_siblings(layout, whole, w, chosen, models, strict)
+    if inner is not None and not is_own:
+        return checked(_as_forward_has_it(inner, [(layout, w)], given, strict), example)
+    if example:
+        layout, given = settle(layout, w, given, example, None if is_own else by_structure)
+    net = _accounted_for(layout, w, given, strict and not example)[0]
+    if inner is not None and (problem := live.departure(inner, [net], layout)):
+        remedy = "Leave out the options, to have it imported."
+        accounts.object_to(f"With these options, {problem}", remedy, strict, "They are followed.")
+    if example:
+        return checked(net, example, given)
+    if inner is None:
+        accounts.check_unseen_code(w, strict)
     return net
+
+
+def _unknown(family: str, layouts: Sequence[Layout], w: Weights, progress: str = "") -> TrtDslError:
+    return TrtDslError(
+        f"These weights are no {family} that trtdsl knows: their keys start {listing(list(w), 3)}. "
+        f"It knows: {', '.join(each.name for each in layouts)}. {progress}{WRITE_IT}"
+    )
+
+
+def _averages_and_others(w: Weights) -> list[str]:
+    """A training wrapper may hold a model twice. Otherwise all of it is the model."""
+    names = [name for name in w.children() if not is_for_training(name, {})]
+    return names if any(map(is_average, names)) else [""]
 
 
 def _as_forward_has_it(
@@ -79,10 +113,10 @@ def _departure(
 ) -> str | None:
     """Options may describe what `forward` does, or change it on purpose, so either way counts."""
     trial = {name: value for name, (_, value) in layout.trial.items()}
-    nets = [_made(layout, fresh_copy(w), {**given, **trial}) if trial else net]
+    nets = [layout.made(fresh_copy(w), {**given, **trial}) if trial else net]
     if given:
         with suppress(TrtDslError):
-            nets.insert(0, _made(layout, fresh_copy(w), trial))
+            nets.insert(0, layout.made(fresh_copy(w), trial))
     return live.departure(module, nets, layout)
 
 
@@ -91,7 +125,7 @@ def _accounted_for(
 ) -> tuple[Network, bool]:
     """The network, and whether it has all the parts of the checkpoint."""
     with reading.recorded() as record:
-        net = _made(layout, w, given)
+        net = layout.made(w, given)
     checkpoint_of(w).check(checkpoint_of(w).used)
     accounts.check_missing(layout, record, strict)
     is_whole = accounts.check_left_over(layout, w, strict)
@@ -99,21 +133,3 @@ def _accounted_for(
     if names := class_names(w.metadata.get("names")):
         net.metadata.setdefault("names", names)
     return net, is_whole
-
-
-def _made(layout: Layout, w: Weights, given: Mapping[str, Any]) -> Network:
-    taken = list(inspect.signature(layout.make).parameters)[1:]
-    if unknown := [name for name in given if name not in taken]:
-        raise TrtDslError(
-            f"A {layout.name} has no option {listing(unknown)}. "
-            f"It takes {listing(taken, 20) or 'none'}."
-        )
-    try:
-        return layout.make(w, **given)
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
-        if isinstance(error, TrtDslError):
-            raise
-        raise TrtDslError(
-            f"The checkpoint looks like a {layout.name}, but its parts or the options don't fit "
-            f"that ({error!r}). {WRITE_IT}"
-        ) from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from trtdsl.weights.wrappers import parts_of
 _NO_FORWARD = ("_forward_unimplemented", "LightningModule.forward")
 _LARGE = 4096
 _LEAST_SIDES = {1: (96,), 2: (64, 96), 3: (8, 16, 16)}
+_TRIAL_SIDES = {1: [(256,), (4096,)], 2: [(64, 96), (256, 256)], 3: [(16, 32, 32), (96, 96, 96)]}
+"""The second is for deep models, and those with no padding."""
 
 
 def has_forward(module: Any) -> bool:
@@ -55,7 +57,7 @@ def departure(module: Any, nets: Sequence[Network], layout: Layout) -> str | Non
                 is_list = isinstance(getattr(part, attribute), tuple | list)
                 setattr(part, attribute, (value,) if is_list else value)
         try:
-            x, expected = next(_runs(module, graph_of(nets[0])))
+            x, expected = next(_runs(module, _shapes(graph_of(nets[0]))))
         except TrtDslError as error:
             return str(error)
     for net in nets:
@@ -66,17 +68,8 @@ def departure(module: Any, nets: Sequence[Network], layout: Layout) -> str | Non
 
 def imported(module: Any, like: Network) -> Network:
     """The whole of `forward`, with the names of the network that fell short of it."""
-    with as_reference(module):
-        runs = list(_runs(module, graph_of(like)))
-        captured = capture(module, (to_torch(runs[-1][0]),), {}, True)
-        is_alike = [y.ndim for y in runs[-1][1]] == [y.ndim for y in like.outputs.values()]
-        shapes = dict(zip(like.inputs, captured.shapes.values(), strict=True))
-        outputs = list(like.outputs) if is_alike else captured.outputs
-        net = replay(dataclasses.replace(captured, shapes=shapes, outputs=outputs))
-    for x, expected in runs:
-        is_taken = x is runs[-1][0] or _takes(graph_of(net), x.shape)
-        if is_taken and (problem := _difference(net, x, expected, False)):
-            raise TrtDslError(f"It differs from its own export too: {problem}.")
+    outputs = {name: y.ndim for name, y in like.outputs.items()}
+    net = _exported(module, _shapes(graph_of(like)), outputs)
     net.metadata = {key: like.metadata[key] for key in ("task", "names") if key in like.metadata}
     if "mean" in like.metadata:
         warn(
@@ -86,9 +79,50 @@ def imported(module: Any, like: Network) -> Network:
     return net
 
 
-def _runs(module: Any, graph: Graph) -> Iterator[tuple[Array, list[Array]]]:
+def imported_unknown(module: Any, shape: tuple[int, ...] | None) -> Network:
+    """A module of no known layout. Without a `shape`, it gets one that its convolutions suggest."""
+    problem = "it has no convolutions to tell its input by."
+    for even in [shape] if shape else _likely_shapes(module):
+        try:
+            with as_reference(module):
+                next(_runs(module, [even]))
+        except TrtDslError as error:
+            problem = str(error)
+            continue
+        odd = (*even[:2], *(side + 3 for side in even[2:]))
+        return _exported(module, [odd, even], {"logits": len(even)})
+    raise TrtDslError(
+        f"This {type(module).__name__} has no layout that trtdsl knows, and {problem} Use "
+        "trtdsl.from_torch with an example of each of its inputs."
+    )
+
+
+def _likely_shapes(module: Any) -> list[tuple[int, ...]]:
+    convs = [part for part in module.modules() if isinstance(part, torch.nn.modules.conv._ConvNd)]
+    kinds = sorted({(conv.in_channels, len(conv.kernel_size)) for conv in convs})[:3]
+    return [(1, n, *_TRIAL_SIDES[rank][turn]) for turn in (0, 1) for n, rank in kinds]
+
+
+def _exported(module: Any, shapes: list[tuple[int, ...]], outputs: Mapping[str, int]) -> Network:
+    """Exported at the last shape and checked at all. `outputs` are the names for results of
+    these ranks."""
+    with as_reference(module):
+        runs = list(_runs(module, shapes))
+        captured = capture(module, (to_torch(runs[-1][0]),), {}, True)
+        is_alike = [y.ndim for y in runs[-1][1]] == list(outputs.values())
+        names = list(outputs) if is_alike else captured.outputs
+        inputs = dict(zip(["image"], captured.shapes.values(), strict=True))
+        net = replay(dataclasses.replace(captured, shapes=inputs, outputs=names))
+    for x, expected in runs:
+        is_taken = x is runs[-1][0] or _takes(graph_of(net), x.shape)
+        if is_taken and (problem := _difference(net, x, expected, False)):
+            raise TrtDslError(f"It differs from its own export too: {problem}.")
+    return net
+
+
+def _runs(module: Any, shapes: list[tuple[int, ...]]) -> Iterator[tuple[Array, list[Array]]]:
     """Small inputs, with the module's results. It may refuse an odd size."""
-    for shape in (shapes := _shapes(graph)):
+    for shape in shapes:
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         try:
             with warnings.catch_warnings():

@@ -22,6 +22,8 @@ def encode(x: Tensor, w: Weights, name: str = "", eps: float | None = None) -> F
     parts = set(w.children())
     if not name and "conv_stem" in parts:
         reading.guess(w, "encoder", "an encoder whose name doesn't start with tf_")
+        reading.offer("encoder", None, ["tf_"], 1)
+        reading.settled("encoder", "timm", not w.module)
     if {"conv1", "layer1"} <= parts:
         return resnet.resnet(x, w, eps)
     if {"conv_stem", "blocks"} <= parts:

@@ -29,11 +29,13 @@ def fpn(
     score_threshold: float | None = None,
     iou_threshold: float | None = None,
     max_count: int | None = None,
+    example: Any = None,
     strict: bool = True,
 ) -> Network:
     """A feature pyramid network: torchvision's backbone or RetinaNet, or a segmentation FPN.
 
     The options are for what a state dict doesn't record, and default to the training package's.
+    `example=(x, y)`, one input and the model's own output, finds them.
     Without `strict`, a part of the checkpoint that the layout lacks is only warned of.
     """
     options = {k: v for k, v in locals().items() if k not in ("weights", "strict")}

@@ -1,5 +1,6 @@
 """torchvision's backbone with a feature pyramid (Lin et al., 2017)."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,7 +81,8 @@ def _tapped(
         ]
         fitting = [[k for k, x in named.items() if x.shape[1] == n] or ["?"] for n in widths]
         if any(len(stages) > 1 for stages in fitting):
-            reading.assumed(w, "return_layers", chosen, [stages[0] for stages in fitting])
+            usual, *others = map(list, itertools.islice(itertools.product(*fitting), 64))
+            reading.assumed(w, "return_layers", chosen, usual, others=others)
         chosen = chosen or [stages[0] for stages in fitting]
         names = {name: str(index) for index, name in enumerate(chosen)}
     if not names.keys() <= named.keys():

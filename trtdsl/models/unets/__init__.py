@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.models.building import build
-from trtdsl.models.unets import milesial, monai, nnunet, smp
+from trtdsl.models.unets import milesial, monai, nnunet, smp, structure
 from trtdsl.network import Network
 from trtdsl.weights import WeightsSource
 
@@ -24,12 +24,16 @@ def unet(
     adn_ordering: str | None = None,
     norm_groups: int | None = None,
     eps: float | None = None,
+    example: Any = None,
     strict: bool = True,
+    **more: Any,
 ) -> Network:
     """A UNet, with the depth, widths, channels and classes of its weights.
 
     The options are for what a state dict doesn't record, and default to the training package's.
+    `example=(x, y)`, one input and the model's own output, finds them. A UNet of your own class
+    needs that, or the options that its refusal lists.
     Without `strict`, a part of the checkpoint that the layout lacks is only warned of.
     """
-    options = {k: v for k, v in locals().items() if k not in ("weights", "strict")}
-    return build("UNet", LAYOUTS, weights, options, strict)
+    options = {k: v for k, v in locals().items() if k not in ("weights", "strict", "more")}
+    return build("UNet", LAYOUTS, weights, options | more, strict, structure.layout_of)

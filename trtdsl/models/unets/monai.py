@@ -13,6 +13,7 @@ from trtdsl.models.unets.medical import Style, start
 from trtdsl.network import Network
 from trtdsl.ops.arguments import Ints, per_axis
 from trtdsl.weights import Weights
+from trtdsl.weights.store import checkpoint_of
 
 
 def adn(x: Tensor, w: Weights, style: Style) -> Tensor:
@@ -39,7 +40,8 @@ def unet(
         )
     while "2" in (inner := levels[-1] / "1.submodule").children():
         levels.append(inner)
-    strides = reading.assumed(w, "strides", strides, (2,) * len(levels))
+    usual = (2,) * len(levels)
+    strides = reading.assumed(w, "strides", strides, usual, others=_near(strides or usual, w))
     if len(strides) < len(levels):
         raise TrtDslError(f"This UNet has {len(levels)} steps down. Give as many strides.")
 
@@ -75,6 +77,14 @@ def unet(
         x = up(x, level / 2, stride, is_last=level is w)
     net.output("logits", x)
     return net
+
+
+def _near(strides: Sequence[Ints], w: Weights) -> list[Sequence[Ints]]:
+    """The strides with one level's changed, or those of all."""
+    is_3d = any(x.ndim == 5 for x in checkpoint_of(w).tensors.values())
+    steps: list[Ints] = [2, 1, *([(2, 2, 1), (1, 2, 2)] if is_3d else [(2, 1), (1, 2)]), 4]
+    changed = [(*strides[:i], step, *strides[i + 1 :]) for step in steps for i in range(len(strides))]
+    return [*changed, *((step,) * len(strides) for step in steps)]
 
 
 def basic_unet(
@@ -134,7 +144,7 @@ def dyn_unet(
     downs = [w / "input_block", *downs, w / "bottleneck"]
     ups = [w / "upsamples" / name for name in (w / "upsamples").children()]
     usual: list[Ints] = [1, *(up["transp_conv.conv.weight"].shape[2:] for up in reversed(ups))]
-    strides = reading.assumed(w, "strides", strides, usual)
+    strides = reading.assumed(w, "strides", strides, usual, others=[[2, *usual[1:]]])
     if len(strides) != len(downs):
         raise TrtDslError(f"This DynUNet has {len(downs)} levels. Give as many strides.")
 

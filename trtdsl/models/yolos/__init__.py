@@ -12,6 +12,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.models import reading, saved
 from trtdsl.models.building import build
 from trtdsl.models.layout import Layout
+from trtdsl.models.settling import checked
 from trtdsl.models.yolos import blocks, heads
 from trtdsl.models.yolos.wiring import read_wiring
 from trtdsl.network import Network
@@ -25,18 +26,20 @@ def yolo(
     end2end: bool | None = None,
     kpt_shape: tuple[int, int] | None = None,
     activation: Any = None,
+    example: Any = None,
     strict: bool = True,
 ) -> Network:
     """YOLOv5, v8, 11, 12 or 26, for any task, or Darknet's. It returns the decoded predictions.
 
     `part` stops early: at the feature maps of the backbone or neck, or at the head's raw maps.
     `end2end` chooses YOLO26's head that needs no NMS. `kpt_shape` and `activation` are for state
-    dicts, which don't record them.
+    dicts, which don't record them. `example=(x, y)`, one input and the model's own output, finds
+    them.
     """
     options = {"part": part, "end2end": end2end, "kpt_shape": kpt_shape, "activation": activation}
     if files := darknet_files(weights):
-        return darknet(*files, **options)
-    return build("YOLO", LAYOUTS, weights, options, strict)
+        return checked(darknet(*files, **options), example)
+    return build("YOLO", LAYOUTS, weights, options | {"example": example}, strict)
 
 
 def _yolo(

@@ -210,6 +210,7 @@ def _is_end2end(w: Weights, wanted: bool | None) -> bool:
 
 
 def _keypoint_shape(w: Weights, channels: int, given: Any) -> list[int]:
+    reading.offer("kpt_shape", None, [(channels // n, n) for n in (3, 2) if channels % n == 0], 0)
     shape = list(given or saved.settings(w, kpt_shape=(17, 3))["kpt_shape"])
     if len(shape) != 2 or shape[1] not in (2, 3) or shape[0] * shape[1] != channels:
         raise TrtDslError(

@@ -1,0 +1,179 @@
+"""Finding the options with which a layout gives an example's output.
+
+It climbs: one change at a time, the usual values first, keeping any that brings the output nearer.
+Where none does, it goes on from the next best for a while.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trtdsl.errors import warn
+from trtdsl.models import candidates
+from trtdsl.models.example import Example, error
+from trtdsl.models.layout import Layout
+from trtdsl.models.reading import Move
+from trtdsl.models.trials import Trial, Trials
+from trtdsl.weights import Weights
+
+MAX_SECONDS = 600
+
+_ROUNDING = 1e-5
+_USUAL, _FORCED, _UNUSUAL = 3.5, 0.04, 0.006
+_PATIENCE, _PATIENCE_SECONDS = 900, 25
+"""For trials that don't start from the best."""
+_SLOW_SECONDS = 2
+
+
+@dataclass
+class Finding:
+    best: Trial
+    options: dict[str, Any]
+    """All that is needed to build it again."""
+    count: int
+    doubts: list[dict[str, Any]] = field(default_factory=list)
+    """Changes that match the example as well, but not for every input."""
+
+
+def search(layout: Layout, w: Weights, given: Mapping[str, Any], example: Example) -> Finding:
+    climb = _Climb(Trials(layout, w, example), given)
+    climb.search()
+    doubts = climb.doubts() if climb.best.matches else []
+    return Finding(climb.best, climb.settings(climb.best), len(climb.tried), doubts)
+
+
+class _Climb:
+    def __init__(self, trials: Trials, given: Mapping[str, Any]) -> None:
+        self.trials, self.given = trials, given
+        self.tried: dict[str, Trial] = {}
+        self.start = time.monotonic()
+        self.best = self.attempt(given)
+        self.trials.keep_latest()
+
+    def settings(self, trial: Trial) -> dict[str, Any]:
+        record = trial.record
+        own = {} if self.trials.layout.options else trial.options
+        return record.settings | own | dict(self.given)
+
+    def attempt(self, options: Mapping[str, Any]) -> Trial:
+        if (key := _key(options)) not in self.tried:
+            trial = self.tried[key] = self.trials.run(options)
+            if self.trials.layout.options and trial.is_built:
+                trial.options = {k: v for k, v in options.items() if k in trial.record.asked}
+            if len(self.tried) == 3 and (seconds := self.seconds() / 3) > _SLOW_SECONDS:
+                warn(f"Each trial takes {seconds:.0f} s on this example. A smaller one is quicker.")
+        return self.tried[key]
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.start
+
+    def moves(self, trial: Trial) -> Iterator[tuple[Move, dict[str, Any]]]:
+        layout, record = self.trials.layout, trial.record
+        usual = [] if layout.options else [Move(*each) for each in candidates.OF_PACKAGES]
+        current = record.asked | trial.options
+        for move in [*record.moves, *usual]:
+            is_allowed = all(self.given.get(name, x) == x for name, x in move.patch.items())
+            is_new = any(current.get(name) != x for name, x in move.patch.items())
+            if is_allowed and is_new and move.patch.keys() <= set(layout.takes):
+                yield move, {k: v for k, v in (trial.options | move.patch).items() if v is not None}
+
+    def search(self) -> None:
+        """From a dead end, one change is forced and the climb goes on, for a while."""
+        self.climb(self.best, math.inf)
+        forced: set[str] = set()
+        start, count, score = self.seconds(), len(self.tried), self.best.score
+        while not self.best.matches and self.seconds() < start + _PATIENCE_SECONDS:
+            kicks = [
+                (self.attempt(options), move)
+                for move, options in self.moves(self.best)
+                if _key(options) in self.tried and _key(move.patch) not in forced
+            ]
+            kicks = [each for each in kicks if abs(each[0].score - self.best.score) > 1e-3]
+            if not kicks or len(self.tried) > count + _PATIENCE:
+                return
+            trial, move = min(kicks, key=lambda each: _merit(each[0]) + _FORCED * each[1].rank)
+            forced.add(_key(move.patch))
+            before, current = self.best, self.best.record.asked
+            self.climb(trial, _USUAL, {k for k, v in move.patch.items() if current.get(k) != v})
+            if self.best is not before:
+                self.climb(self.best, math.inf)
+            if self.best.score < 0.8 * score:
+                start, count, score, forced = self.seconds(), len(self.tried), self.best.score, set()
+
+    def climb(self, base: Trial, rank: float, held: Collection[str] = ()) -> None:
+        turns, seen = Counter[str](), {_key(base.options)}
+        while self.best.error > _ROUNDING and self.seconds() < MAX_SECONDS:
+            fresh = [
+                (move, options)
+                for move, options in self.moves(base)
+                if move.rank <= rank
+                and _key(options) not in seen
+                and all(options.get(name) == base.options.get(name) for name in held)
+            ]
+            if not fresh:
+                return
+            move, options = min(fresh, key=lambda m: (1 + m[0].rank) * (1 + turns[_key(m[0].patch)]))
+            turns[_key(move.patch)] += 1
+            seen.add(_key(options))
+            if _merit(trial := self.attempt(options)) < _merit(base):
+                base = trial
+                self.trials.keep_latest()
+                self.best = min(self.best, trial, key=_merit)
+
+    def is_as_good(self, trial: Trial) -> bool:
+        return trial.matches and trial.error <= max(_ROUNDING, 2 * self.best.error)
+
+    def doubts(self) -> list[dict[str, Any]]:
+        """First it takes the most usual of the options that match equally well."""
+        for _ in range(len(self.best.options) + 1):
+            plainer = [new for move, new in self.moves(self.best) if move.is_plainer]
+            if not self.trials.layout.options:
+                own = self.best.options
+                extra = [name for name in own if name not in self.given]
+                plainer += [{k: v for k, v in own.items() if k != name} for name in extra]
+            if (trial := next(filter(self.is_as_good, map(self.attempt, plainer)), None)) is None:
+                break
+            self.best = trial
+        if self.trials.layout.options and "odd_sizes" not in self.given:
+            careful = self.attempt(self.best.options | {"odd_sizes": candidates.REFUSED})
+            if self.is_as_good(careful):
+                self.best, self.given = careful, {**self.given, "odd_sizes": candidates.REFUSED}
+        self.trials.run(self.best.options)
+        self.trials.keep_latest()
+        rivals = []
+        for move, options in self.moves(self.best):
+            is_distant = len(move.patch) > 2 and move.rank > 3
+            if not is_distant and self.seconds() < MAX_SECONDS:
+                rivals += [(move.patch, options)] * self.is_as_good(self.attempt(options))
+        return self.distinct(rivals)
+
+    def distinct(self, rivals: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[dict[str, Any]]:
+        """Some options are two names for one thing. Larger values at odd sizes show which."""
+        x, current = self.trials.example.x[:1], self.best.record.asked | self.best.options
+        found = []
+        for grown in ((0,), (3, 6, 1)):
+            shape = (*x.shape[:2], *(n + grown[i % len(grown)] for i, n in enumerate(x.shape[2:])))
+            probe = np.random.default_rng(0).normal(x.mean(), 4 * x.std(), shape).astype(x.dtype)
+            ours = self.trials.probe(self.best.options, probe) if rivals else None
+            for patch, options in list(rivals):
+                theirs = self.trials.probe(options, probe)
+                if (ours is None) != (theirs is None) or error(ours or [], theirs or []) > 1e-4:
+                    found.append({k: v for k, v in patch.items() if current.get(k) != v})
+                    rivals.remove((patch, options))
+        return found
+
+
+def _key(options: Mapping[str, Any]) -> str:
+    return repr(sorted(options.items()))
+
+
+def _merit(trial: Trial) -> float:
+    """An unusual option must earn its place, or chance would fill a poor match with them."""
+    return math.log(trial.score + 1e-7) + _UNUSUAL * trial.record.oddness

@@ -1,0 +1,149 @@
+"""The order in which the convolutions of the main path run.
+
+Channels must fit from each to the next, directly or through a concat with an earlier map. Of the
+orders that remain, those that follow the names and the declared order cost least. A kind of step
+costs little once it has been taken, as a model treats all its levels alike.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from trtdsl.models.unets.structure.branches import Branches
+from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, role, tokens
+
+_Path: TypeAlias = tuple[int | str, ...]
+
+_BEAM, _ALIKE, _MARGIN = 64, 6, 10.0
+_REPEATED = 0.05
+_UNUSED = 4.0
+
+
+@dataclass(frozen=True)
+class Chain:
+    convs: tuple[Conv, ...]
+    branches: Branches
+    side_heads: tuple[Conv, ...]
+    unused: tuple[str, ...]
+    cost: float
+
+
+@dataclass(frozen=True)
+class _Partial:
+    convs: tuple[Conv, ...]
+    left: int
+    """A bit for each convolution that is still to be placed."""
+    reach: int | None = None
+    """The last concat read the input of this convolution. The next one reads an earlier map."""
+    steps: frozenset[tuple[object, ...]] = frozenset()
+    cost: float = 0
+
+
+class _Tree:
+    """The names as a tree whose branches are in order."""
+
+    def __init__(self, names: Sequence[str], order: Sequence[str], split: Callable[[str], _Path]):
+        self.paths = {name: (*split(name), name) for name in names}
+        self.under: dict[_Path, int] = {}
+        self.children: dict[_Path, list[_Path]] = {}
+        for name in (name for name in order if name in self.paths):
+            path = self.paths[name]
+            for depth in range(1, len(path) + 1):
+                if path[:depth] not in self.under:
+                    self.children.setdefault(path[: depth - 1], []).append(path[:depth])
+                self.under[path[:depth]] = self.under.get(path[:depth], 0) | 1 << names.index(name)
+        self.words_have_order = split is not tokens
+
+    def step(self, last: str | None, name: str, left: int) -> float:
+        """The cost of leaving branches unfinished, and of entering others out of turn."""
+        old, new = self.paths[last] if last else (), self.paths[name]
+        depth = next((d for d, part in enumerate(old) if part != new[d]), 0)
+        unfinished = [d for d in range(depth + 1, len(old)) if self.under[old[:d]] & left]
+        cost = min(len(unfinished), 2) * 1.0
+        for d in range(depth, len(new)):
+            siblings = self.children[new[:d]]
+            at = siblings.index(old[: d + 1]) if last and d == depth else -1
+            later = [each for each in siblings[at + 1 :] if self.under[each] & left]
+            earlier = [each for each in siblings[: at if at >= 0 else None] if self.under[each] & left]
+            is_ordered = self.words_have_order or isinstance(new[d], int)
+            if new[: d + 1] in later[:1]:
+                continue
+            cost += (0.6 if new[: d + 1] in earlier[-1:] else 1.2) if is_ordered else 0.3
+        return cost
+
+
+def chains(layers: Inventory, branches: Branches) -> list[Chain]:
+    """Those that can't go on as well, at a cost for each convolution that they leave unused."""
+    names = [name for name in layers.convs if name not in branches.names]
+    trees = [_Tree(names, sorted(names, key=natural), tokens)]
+    if not layers.is_sorted:
+        trees.append(_Tree(names, layers.order, lambda name: tuple(name.split("."))))
+    readings = [(1 << i, conv) for i, name in enumerate(names) for conv in layers.convs[name]]
+    found: dict[tuple[Conv, ...], Chain] = {}
+    for tree in trees:
+        beam = [_Partial((), (1 << len(names)) - 1)]
+        while beam:
+            longer = []
+            for partial in beam:
+                following = list(_following(partial, readings, tree, layers))
+                longer += following
+                if partial.convs and (chain := _ended(partial, readings, branches, not following)):
+                    old = found.get(chain.convs, chain)
+                    found[chain.convs] = min(old, chain, key=lambda each: each.cost)
+            beam = _likeliest(longer)
+    return list(found.values())
+
+
+def _likeliest(partials: list[_Partial]) -> list[_Partial]:
+    """Only a few of those that have the same future, so that others aren't crowded out."""
+    kept, counts = list[_Partial](), Counter[object]()
+    for partial in sorted(partials, key=lambda partial: partial.cost):
+        if len(kept) == _BEAM or (kept and partial.cost > kept[0].cost + _MARGIN):
+            break
+        counts[future := (partial.left, partial.convs[-1], partial.reach)] += 1
+        kept += [partial] * (counts[future] <= _ALIKE)
+    return kept
+
+
+def _following(
+    partial: _Partial, readings: list[tuple[int, Conv]], tree: _Tree, layers: Inventory
+) -> Iterator[_Partial]:
+    convs, last = partial.convs, partial.convs[-1] if partial.convs else None
+    earlier = {conv.inputs: index for index, conv in enumerate(convs[: partial.reach])}
+    for bit, conv in readings:
+        if not bit & partial.left:
+            continue
+        reach = partial.reach
+        if last and conv.inputs != last.outputs:
+            if (reach := earlier.get(conv.inputs - last.outputs)) is None:
+                continue
+        cost = tree.step(last.name if last else None, conv.name, partial.left)
+        step = (last and role(last.name), role(conv.name), round(cost, 1))
+        cost *= _REPEATED if step in partial.steps else 1
+        if last is None:
+            cost += 3 * any(other[0].inputs < conv.inputs for other in layers.convs.values())
+        elif last.is_even and conv.is_even and last.outputs == conv.inputs and reach is not None:
+            cost += 2  # two steps up with no skip between them
+        if reach is not None and partial.reach is None:  # the decoder begins, so the widest is past
+            widest = max(each.outputs for each in convs)
+            rest = [layers.convs[c.name] for b, c in readings if b & partial.left]
+            cost += 4 * any(min(each.outputs for each in ways) > widest for ways in rest)
+        cost += 0.4 * (conv is not layers.convs[conv.name][0] and not conv.is_even)
+        left, steps = partial.left ^ bit, partial.steps | {step}
+        yield _Partial((*convs, conv), left, reach, steps, partial.cost + cost)
+
+
+def _ended(
+    partial: _Partial, readings: list[tuple[int, Conv]], branches: Branches, is_stuck: bool
+) -> Chain | None:
+    head, widths = partial.convs[-1], {conv.outputs for conv in partial.convs[:-1]}
+    rest = {conv.name: conv for bit, conv in readings[::-1] if bit & partial.left}
+    sides = [c for c in rest.values() if c.outputs == head.outputs < c.inputs and c.inputs in widths]
+    unused = tuple(name for name, conv in rest.items() if conv not in sides)
+    if unused and not is_stuck:
+        return None
+    cost = partial.cost + 0.5 * bool(sides) + _UNUSED * len(unused)
+    return Chain(partial.convs, branches, tuple(sides), unused[::-1], cost)
