@@ -55,14 +55,15 @@ def compare(
     data = [_array(path) if path.suffix.lower() == ".npy" else path for path in inputs or ()]
     if len(data) > 1 and any(isinstance(item, Path) for item in data):
         raise TrtDslError("Give one image, or a .npy file for each of the network's inputs.")
+    file = model if Path(model).suffix.lower() == ".onnx" else None
     report = run_comparison(
         net,
-        trained,
+        file if module is None else trained,
         inputs=data[0] if len(data) == 1 else tuple(data) or None,
         shape=o.parse_shapes(shape),
         precision=precision,
         tf32=tf32,
-        parser=onnx or parser,
+        parser=onnx or (parser and (file or True)),
         plan=plan,
         tolerance=tolerance,
         runs=runs,

@@ -13,6 +13,7 @@ from trtdsl.compare.departures import Finding, first_departure
 from trtdsl.compare.detections import match
 from trtdsl.compare.engine_faults import first_wrong_layer, overflows
 from trtdsl.compare.figures import figures
+from trtdsl.compare.onnx_runtime import run_onnx_file
 from trtdsl.compare.report import Report
 from trtdsl.compare.row import Row
 from trtdsl.compare.runners import Runner, engine_runner, on_the_gpu, run_module, torch_replay
@@ -23,7 +24,7 @@ from trtdsl.compile.profiles import choose_profile
 from trtdsl.compile.samples import sample_inputs
 from trtdsl.engine import Engine, engine_of, load_engine
 from trtdsl.errors import TrtDslError
-from trtdsl.files import PathLike
+from trtdsl.files import PathLike, read_file
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
@@ -59,6 +60,7 @@ def compare(
 ) -> Report:
     """Run the same inputs through PyTorch's `module`, the reference, our engine and the parser's.
 
+    `module` may be the network's ONNX file instead, which ONNX Runtime and the parser then get.
     `inputs` is an image's path, an array, or a tuple or dict of arrays; by default seeded noise.
     `shape` is as for `build_engine`; by default that of the inputs. `parser` may be an ONNX file
     to use in place of an export, or False. `plan` is another engine to run too.
@@ -74,16 +76,21 @@ def compare(
         if has_gpu()
         else ["There is no GPU, so engines were built but not run, and nothing was timed."]
     )
-    runners = _runners(graph, net.metadata, options, data, module, parser, plan, notes)
+    source = None
+    if isinstance(module, str | os.PathLike):
+        read_file(module, 0)
+        source, module, parser = module, None, module if parser is True else parser
+    runners = [
+        *_baseline(module, source, graph, options, data, notes),
+        *_runners(graph, net.metadata, options, data, module, parser, plan, notes),
+    ]
     tolerance = usual_tolerance(graph, options) if tolerance is None else tolerance
     rows = _rows(runners, graph, net.metadata, data, tolerance)
     measure(runners, rows, data, runs, notes)
 
     findings: list[Finding] = []
     keep: list[str] = []
-    if rows["reference"].outputs and any(
-        f.relative > 1e-4 for f in rows["reference"].outputs.values()
-    ):
+    if module is not None and any(f.relative > 1e-4 for f in rows["reference"].outputs.values()):
         findings += filter(None, [first_departure(graph, module, data)])
     if precision == "fp16" and (found := overflows(graph, data)):
         findings, keep = [*findings, found[0]], found[1]
@@ -106,6 +113,35 @@ def _data(net: Network, inputs: Any, shape: Shapes, seed: int) -> dict[str, Arra
     return {name: to_numpy(x) for name, x in next(samples_of(net, [inputs], {})).items()}
 
 
+def _baseline(
+    module: Any,
+    source: PathLike | None,
+    graph: Graph,
+    options: Options,
+    data: Mapping[str, Array],
+    notes: list[str],
+) -> list[Runner]:
+    """The original model, if there is one that runs. Otherwise the reference is the baseline."""
+    if source is not None:
+        try:
+            return [Runner("onnxruntime", run_onnx_file(source, data, list(graph.outputs)))]
+        except TrtDslError as error:
+            notes.append(f"The network itself wasn't checked against ONNX Runtime. {error}")
+            return []
+    if module is None:
+        notes.append(
+            "There is no PyTorch module, so the network itself wasn't checked against one."
+        )
+        return []
+    count, dtype = len(graph.outputs), PRECISIONS[options.precision]
+    runner = Runner("pytorch", run_module(module, data, count))
+    if torch.cuda.is_available():
+        runner.timer = lambda: torch_replay(
+            on_the_gpu(rival.in_precision(module, dtype, count)), data
+        )
+    return [runner]
+
+
 def _runners(
     graph: Graph,
     metadata: Mapping[str, Any],
@@ -116,19 +152,7 @@ def _runners(
     plan: Engine | PathLike | None,
     notes: list[str],
 ) -> list[Runner]:
-    """The first is the baseline."""
     runners = [Runner("reference", [to_numpy(x) for x in evaluate(graph, data).values()])]
-    if module is None:
-        notes.append(
-            "There is no PyTorch module, so the network itself wasn't checked against one."
-        )
-    else:
-        count, dtype = len(graph.outputs), PRECISIONS[options.precision]
-        runners.insert(0, Runner("pytorch", run_module(module, data, count)))
-        if torch.cuda.is_available():
-            runners[0].timer = lambda: torch_replay(
-                on_the_gpu(rival.in_precision(module, dtype, count)), data
-            )
     runners.append(
         engine_runner("engine", lambda: engine_of(build(graph, options, metadata)), data)
     )
@@ -139,7 +163,8 @@ def _runners(
         )
         if options.release.capabilities.strong_typing:
             notes.append(
-                "The parser computes in the types of the ONNX file, whatever the precision."
+                "The parser computes in the types of the ONNX file, whatever the precision. To "
+                "time like with like, give the file's precision, or a file in ours."
             )
     elif parser and module is not None:
         runners.append(

@@ -138,6 +138,12 @@ def engine_from_onnx(path: PathLike, graph: Graph, options: Options) -> Engine:
     ports = {}
     for index, port in enumerate(ours.inputs.values()):
         tensor = network.get_input(index)
+        sizes = zip(tuple(tensor.shape), port.shape, strict=False)
+        if any(theirs not in (-1, size) for theirs, size in sizes if size != -1):
+            raise TrtDslError(
+                f"The ONNX model fixes {tensor.name!r} at {tuple(tensor.shape)}, so the parser "
+                f"can't build it for {port.shape}."
+            )
         if -1 not in port.shape and -1 in tuple(tensor.shape):
             tensor.shape = port.shape
         ports[tensor.name] = dataclasses.replace(port, shape=tuple(tensor.shape))
