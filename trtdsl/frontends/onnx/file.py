@@ -2,13 +2,14 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
@@ -20,7 +21,7 @@ _MAX_FILE = 2**31
 """Protobuf's own limit."""
 _MAX_GROWTH, _SPARE_BYTES = 8, 2**30
 """Constants may take this many times the bytes of the model's files, and this much more."""
-_MAX_NODES = 500_000
+_MAX_NODES, _MAX_DEPTH = 500_000, 32
 
 
 class FileError(TrtDslError):
@@ -48,7 +49,10 @@ class OnnxFile:
         if not self.model.graph.output or "" not in self.opsets:
             raise self.damaged("it lacks a graph or an opset")
         self._check_opset(self.opsets[""])
-        self._bytes_left, self._nodes_left = _SPARE_BYTES + _MAX_GROWTH * size, _MAX_NODES
+        self.functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+        if self._count(self.model.graph.node, {}, 0) > _MAX_NODES:
+            raise self.damaged(f"it has over {_MAX_NODES:,} nodes, with its functions written out")
+        self._bytes_left = _SPARE_BYTES + _MAX_GROWTH * size
         self._data_files: set[Path] = set()
 
     def damaged(self, cause: str) -> FileError:
@@ -78,10 +82,18 @@ class OnnxFile:
                 "pip install --upgrade onnx"
             )
 
-    def count_nodes(self, count: int) -> None:
-        self._nodes_left -= count
-        if self._nodes_left < 0:
-            raise self.damaged(f"it has over {_MAX_NODES:,} nodes, with its functions written out")
+    def _count(self, nodes: Iterable[NodeProto], counts: dict[Any, int], depth: int) -> int:
+        """With each call of a function written out. `counts` has those seen so far."""
+        if depth > _MAX_DEPTH:
+            raise self.damaged(f"its functions nest over {_MAX_DEPTH} deep")
+        total = 0
+        for node in nodes:
+            if (key := (node.domain, node.op_type, node.overload)) not in counts:
+                body = self.functions[key].node if key in self.functions else ()
+                counts[key] = 1 + self._count(body, counts, depth + 1)
+            total += counts[key]
+            total += sum(self._count(each.node, counts, depth + 1) for each in graphs_in(node))
+        return total
 
     def count_bytes(self, count: int, name: str) -> None:
         """Called before a constant is made, as a few bytes of a file can ask for any size."""
@@ -161,6 +173,10 @@ class OnnxFile:
                 "file too."
             )
         return file
+
+
+def graphs_in(node: NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

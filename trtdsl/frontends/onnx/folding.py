@@ -31,7 +31,7 @@ _OTHERS = """
     ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round Sigmoid Sign Sin Sinh Sqrt
     Sum Tan Tanh TopK Trilu Xor
 """
-FOLDED = {*_MOVES, *ARITHMETIC, *_OTHERS.split()}
+_FOLDED = {*_MOVES, *ARITHMETIC, *_OTHERS.split()}
 """None of them is random, runs a graph, or takes much longer than its result is large."""
 
 _MOST_SIZES = 1024
@@ -47,7 +47,7 @@ def fold(
 ) -> Sequence[Value] | None:
     """The node's results, or None if they take layers. `extents` are sizes of tensors."""
     known = [x for x in inputs if not isinstance(x, Tensor)]
-    if node.op_type not in FOLDED or len(known) < len(inputs):
+    if node.op_type not in _FOLDED or len(known) < len(inputs):
         return None
     if not any(isinstance(x, Sizes) for x in known):
         return _run(file, node, opset, known, attributes)

@@ -16,8 +16,8 @@ from onnx import NodeProto, helper
 
 from trtdsl.errors import LayerError, TrtDslError, listing
 from trtdsl.frontends.onnx.batch import FreeBatch
-from trtdsl.frontends.onnx.file import FileError, OnnxFile, domain_of, opsets_of
-from trtdsl.frontends.onnx.folding import FOLDED, fold
+from trtdsl.frontends.onnx.file import FileError, OnnxFile, domain_of, graphs_in, opsets_of
+from trtdsl.frontends.onnx.folding import fold
 from trtdsl.frontends.onnx.registry import BY_DEFINITION, CONVERTERS
 from trtdsl.frontends.onnx.sizes import Sizes
 from trtdsl.frontends.onnx.values import Value, number
@@ -29,7 +29,7 @@ from trtdsl.weights.modules import join
 
 _UNKNOWN: Any = object()
 """Stands for the result of a node that failed, so that the others can still be tried."""
-_MAX_DEPTH, _MOST_PROBLEMS = 32, 20
+_MOST_PROBLEMS = 20
 _BAD_ARGUMENTS = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError),
     *(ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
@@ -47,7 +47,6 @@ class _Frame:
     opset: int
     prefix: str = ""
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    depth: int = 0
 
 
 class Walk:
@@ -59,7 +58,6 @@ class Walk:
     ) -> None:
         """Each of the user's `converters` takes a node, its inputs and its attributes."""
         self._file, self._converters, self._batch = file, converters, batch
-        self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._unsupported: dict[str, list[str]] = {}
         self._problems: list[str] = []
         self._extents: set[Symbolic] = set()
@@ -91,9 +89,6 @@ class Walk:
     def _nodes(
         self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: _Frame
     ) -> list[Any]:
-        if frame.depth > _MAX_DEPTH:
-            raise self._file.damaged(f"its functions nest over {_MAX_DEPTH} deep")
-        self._file.count_nodes(len(nodes))
         for index in self._needed(nodes, outputs):
             node = nodes[index]
             inputs = [self._value(name, frame) if name else None for name in node.input]
@@ -178,7 +173,7 @@ class Walk:
     def _convert(self, node: NodeProto, inputs: list[Any], name: str, frame: _Frame) -> Any:
         kind, is_standard = node.op_type, not domain_of(node.domain)
         own = self._converter_for(node)
-        function = self._functions.get((node.domain, kind, node.overload))
+        function = self._file.functions.get((node.domain, kind, node.overload))
         is_built_in = is_standard and (kind in CONVERTERS or kind in BY_DEFINITION or kind == "If")
         if not any(x is _UNKNOWN for x in inputs):
             attributes = self._attributes(node, frame)
@@ -193,7 +188,7 @@ class Walk:
                     return known
             if is_built_in:
                 return self._built_in(node, inputs, attributes, name, frame)
-        elif own or function or is_built_in or (is_standard and kind in FOLDED and not inputs):
+        elif own or function or is_built_in:
             return None
         self._unsupported.setdefault(kind if is_standard else f"{node.domain}.{kind}", []).append(
             name
@@ -218,11 +213,10 @@ class Walk:
         frame: _Frame,
     ) -> Any:
         if node.op_type == "If":
-            branch = attributes["then_branch" if number(inputs[0], "condition") else "else_branch"]
+            side = "then_branch" if number(inputs[0], "condition") else "else_branch"
+            (branch,) = (each.g for each in node.attribute if each.name == side)
             values = ChainMap({}, frame.values)
-            return self._graph(
-                branch, dataclasses.replace(frame, values=values, depth=frame.depth + 1)
-            )
+            return self._graph(branch, dataclasses.replace(frame, values=values))
         if node.op_type in BY_DEFINITION:
             body = _definition(node, inputs, attributes, frame.opset)
             return self._call(body, inputs, attributes, name, frame)
@@ -246,13 +240,13 @@ class Walk:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         defaults = {each.name: self._file.attribute(each) for each in function.attribute_proto}
         opset = opsets_of(function).get("", frame.opset)
-        inner = _Frame(values, opset, name, {**defaults, **attributes}, frame.depth + 1)
+        inner = _Frame(values, opset, name, {**defaults, **attributes})
         return self._nodes(function.node, function.output, inner)
 
 
 def _names_read(node: NodeProto) -> list[str]:
     """Its branches and loop bodies may read any value around them."""
-    graphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    graphs = graphs_in(node)
     inner = [name for graph in graphs for each in graph.node for name in _names_read(each)]
     return [*node.input, *inner, *(x.name for graph in graphs for x in graph.output)]
 
