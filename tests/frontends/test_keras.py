@@ -20,6 +20,7 @@ from tests.passes.test_sink_transposes import inner_transposes
 from tests.support.checks import ROOT, as_built, assert_close, run_poisoned, through_source
 from trtdsl import TrtDslError, TrtDslWarning, models, ops
 from trtdsl.vision import Predictor
+from trtdsl.vision.tiles import _engine_tile
 
 KERAS_2 = Path(__file__).with_name("keras2")
 """What keras_models.py wrote on TensorFlow 2.15."""
@@ -245,6 +246,18 @@ def test_a_predictor_takes_channels_last(unet):
     wanted = by_keras(model, frame[None].astype(np.float32))[0].argmax(-1).numpy()
     assert len(np.unique(wanted)) > 1
     assert (Predictor(models.load(path), reference=True)(frame).mask == wanted).all()
+
+
+def test_a_frame_is_padded_to_a_size_that_works(load):
+    """The model takes 31, 32, 63, 64 and so on."""
+    model = model_of(keras_models.resnet_unet, ANY_SIZE)
+    net, frame = load(model), np.random.default_rng(0).integers(0, 256, (40, 70, 3), np.uint8)
+    x = np.pad(frame[None] / np.float32(255), [(0, 0), (0, 24), (0, 26), (0, 0)])
+    wanted = by_keras(model, x)[0, :40, :70, 0].numpy()
+    mask = Predictor(net, reference=True, threshold=(middle := float(wanted.mean())))(frame).mask
+    assert (mask == (wanted > middle)).mean() > 0.999
+    assert_close(net.evaluate(x[:, :31, :63]), by_keras(model, x[:, :31, :63]))
+    assert _engine_tile(net.build_engine(), (40, 70)) == (64, 96)
 
 
 def test_the_commands_take_them(unet, cli):

@@ -36,7 +36,7 @@ class Recipe:
     size: Sequence[int] | None = None
     """The height and width that the model sees. None for the frame's own."""
     stride: int = 1
-    """What a detector's sizes must be multiples of."""
+    """What a detector's sizes must be multiples of, or what an engine's tiles are padded to."""
     fit: str = "trimmed"
     """How a detector's frame gets to `size`: "letterbox", the same "trimmed", or "stretch"."""
     fill: float = 114.0

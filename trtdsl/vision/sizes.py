@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from trtdsl.compile.profiles import choose_profile, multiple_of
+from trtdsl.compile.profiles import choose_profile
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.size import Shape, Size, maximum, substitute, variables
+from trtdsl.importer.steps import safe_step
 from trtdsl.network import Network, graph_of
 
 _LARGE = 2**20
@@ -20,7 +21,7 @@ def fitting_size(net: Network, size: Sequence[Size]) -> Shape:
     for given, wanted, low in zip(size, x.shape[2:], least[2:], strict=True):
         if not isinstance(wanted, int):
             name, step = named_part(wanted)
-            step *= multiple_of(graph, name)
+            step *= safe_step(graph, name)
             wanted = maximum((given + step - 1) // step, -(-low // step)) * step
         fitted.append(wanted)
     return tuple(fitted)

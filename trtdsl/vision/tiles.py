@@ -74,7 +74,9 @@ def _engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
     if port is None or len(port.shape) != len(size) + 2:
         raise TrtDslError("Give an engine with the array's number of dimensions, or give tile.")
     largest = max(port.ranges, key=lambda shapes: math.prod(shapes.max[2:]))
-    axes = zip(size, largest.min[2:], largest.max[2:], port.multiples[2:], strict=True)
+    stride = noted if isinstance(noted := model.metadata.get("stride"), int) and noted > 0 else 1
+    steps = [math.lcm(step, stride) for step in port.multiples[2:]]
+    axes = zip(size, largest.min[2:], largest.max[2:], steps, strict=True)
     return tuple(min(max(math.ceil(n / step) * step, low), high) for n, low, high, step in axes)
 
 

@@ -1,5 +1,6 @@
 """Keras models, from .keras and legacy .h5 files. They are read as data, without Keras."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from trtdsl.frontends.archives import refusing_damage
 from trtdsl.frontends.keras.files import read_model
 from trtdsl.frontends.keras.model import Layer
 from trtdsl.frontends.keras.wiring import Trace
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.size import variables
+from trtdsl.importer.steps import safe_step
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.passes.normalise.fold_padding import fold_padding
 from trtdsl.passes.normalise.sink_transposes import sink_transposes
@@ -30,7 +34,14 @@ def from_keras(path: PathLike, *, custom_objects: Mapping[str, Any] | None = Non
         net = Trace(model, Path(path), supplied).network()
         metadata = _scaling(model)
     graph = fold_padding(sink_transposes(with_multiples(graph_of(net), [{}])))
-    return network_of(graph, metadata)
+    return network_of(graph, metadata | _stride(graph))
+
+
+def _stride(graph: Graph) -> dict[str, Any]:
+    """An engine's ports can't tell what to pad to if it takes 31 and 32, but not 33."""
+    names = {name for x in graph.inputs.values() for size in x.shape for name in variables(size)}
+    stride = math.lcm(*(safe_step(graph, name) for name in names))
+    return {"stride": stride} if stride > 1 else {}
 
 
 def _scaling(model: Layer) -> dict[str, Any]:
