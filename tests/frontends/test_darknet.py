@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from PIL import Image
 from ultralytics.utils import ASSETS
 
+from examples import darknet_boxes
 from tests.support.checks import as_built, assert_close, through_source
 from trtdsl import TrtDslError, TrtDslWarning, models
 from trtdsl.frontends.darknet import _survey
@@ -128,6 +129,39 @@ def test_a_trained_model(checkpoints):
     np.testing.assert_allclose(found.box, [167.1, 7.5, 299.4, 320], atol=0.1)
 
 
+def test_every_box_of_a_photo_is_opencvs(checkpoints, tmp_path, capsys):
+    weights = checkpoints / "darknet/yolo-fastest-1.1.weights"
+    detector = cv2.dnn.DetectionModel(str(weights), str(weights.with_suffix(".cfg")))
+    detector.setInputParams(1 / 255, (320, 320), swapRB=True)
+    cv2.imwrite(photo := str(tmp_path / "bus.png"), pixels := cv2.imread(str(ASSETS / "bus.jpg")))
+    labels, scores, boxes = detector.detect(pixels, 0.25, 0.45)
+    order, names = np.argsort(-scores), weights.with_name("coco.names").read_text().splitlines()
+    boxes[:, 2:] += boxes[:, :2]
+
+    darknet_boxes.main(str(weights), photo, str(tmp_path / "boxes.jpg"), "--cpu")
+    rows = np.array([line.split() for line in capsys.readouterr().out.splitlines()])
+    assert list(rows[:, 0]) == [names[label] for label in labels[order]]
+    np.testing.assert_allclose(rows[:, 1].astype(float), scores[order], atol=0.01)
+    np.testing.assert_allclose(rows[:, 2:].astype(int), boxes[order], atol=3)  # it cuts to pixels
+
+
+def test_the_example_prints_and_draws_the_boxes(cfg, tmp_path, capsys):
+    x = (image(64, 96) * 255).round()
+    Image.fromarray(x[0].transpose(1, 2, 0).astype(np.uint8)).save(photo := tmp_path / "a.png")
+    (tmp_path / "mine.names").write_text("cat\ndog\n")
+    net = cv2.dnn.readNetFromDarknet(str(cfg), str(weights := cfg.with_suffix(".weights")))
+    net.setInput(x / 255)
+    scores = np.concatenate(net.forward(net.getUnconnectedOutLayersNames()))[:, 5:].max(0)
+
+    darknet_boxes.main(str(weights), str(photo), str(tmp_path / "boxes.png"), "--cpu")
+    name, score, *_ = capsys.readouterr().out.split()
+    assert (name, float(score)) == (
+        ["cat", "dog"][scores.argmax()],
+        pytest.approx(scores.max(), abs=1e-3),
+    )
+    assert Image.open(tmp_path / "boxes.png").size == (96, 64)
+
+
 def test_a_frame_is_stretched_unless_the_cfg_asks_for_a_letterbox(cfg):
     frame = np.random.default_rng(0).integers(0, 256, (32, 192, 3), np.uint8)
     pixels = torch.from_numpy(frame).permute(2, 0, 1)[None] / 255
@@ -162,6 +196,9 @@ def test_the_other_files_are_found(cfg, tmp_path):
         models.load(cfg)
     (tmp_path / "obj.names").unlink()
     with pytest.warns(TrtDslWarning, match="2 classes have no names.*other.names has 3"):
+        models.load(weights)
+    (tmp_path / "other.names").write_text("")
+    with pytest.warns(TrtDslWarning, match="other.names has 0"):
         models.load(weights)
 
 
@@ -224,6 +261,29 @@ def test_bad_weights(cfg, damage, message):
     weights.write_bytes(damage(weights.read_bytes()))
     with pytest.raises(TrtDslError, match=message):
         models.load(weights)
+
+
+def test_weights_damaged_at_random_give_finite_weights_or_a_refusal(cfg):
+    rng, weights, outcomes = random.Random(0), cfg.with_suffix(".weights"), set()
+    whole = weights.read_bytes()
+    for _ in range(60):
+        start, length = rng.randrange(rng.choice([24, len(whole)])), rng.choice([1, 4, 64])
+        filling = rng.choice([b"", rng.randbytes(length), b"\xff" * length, bytes(2 * length)])
+        weights.write_bytes(whole[:start] + filling + whole[start + length :])
+        try:
+            layers = models.load(cfg).find(kind="conv2d")
+        except TrtDslError:
+            outcomes.add("refused")
+        else:
+            outcomes.add(all(np.isfinite(x.arguments["weight"]).all() for x in layers))
+    assert outcomes == {True, "refused"}
+
+
+def test_a_huge_weights_file_is_refused_unread(cfg):
+    with cfg.with_suffix(".weights").open("r+b") as file:
+        file.truncate(2**32 + 20)
+    with pytest.raises(TrtDslError, match=r"holds 1,073,741,824 numbers, but .* calls for 2,688"):
+        models.load(cfg)
 
 
 def test_damage_at_random_gives_a_network_or_a_refusal(cfg):

@@ -85,7 +85,7 @@ def _survey(
 
 def _names(cfg: Path, weights: Path, classes: int) -> dict[str, Any]:
     files = dict.fromkeys(beside(cfg, ".names") or beside(weights, ".names"))
-    lists = {file: class_names(file) for file in files if file.stat().st_size}
+    lists = {file: class_names(file) if file.stat().st_size else [] for file in files}
     fitting = {tuple(names) for names in lists.values() if len(names) == classes}
     if len(fitting) == 1:
         return {"names": list(fitting.pop())}
