@@ -15,6 +15,7 @@ _NAMES = {
     "coordinate_transformation_mode": "coordinates",
     "nearest_mode": "rounding",
     "cubic_coeff_a": "cubic_coeff",
+    "keep_aspect_ratio_policy": "keep_aspect",
 }
 
 
@@ -25,11 +26,6 @@ def conformance_cases():
     node._TargetOpType = "Resize"
     __import__("onnx.backend.test.case.node.resize")
     return {case.name: case for case in node._NodeTestCases if case.name.startswith("test_resize")}
-
-
-def is_out_of_scope(name):
-    """The cases that docs/resize.md lists as out of scope."""
-    return any(word in name for word in ("crop", "_symmetric", "not_larger", "not_smaller"))
 
 
 def translate(name):
@@ -44,18 +40,21 @@ def translate(name):
     order = np.argsort(arguments.pop("axes", range(4)))
     role, target = ("size", "sizes") if "sizes" in given else ("scale_factor", "scales")
     arguments[role] = given[target][order][-2:].tolist()
+    if "roi" in given:
+        arguments["roi"] = given["roi"].reshape(2, -1)[:, order][:, -2:].ravel().tolist()
     x = given["X"]
-    return network(lambda x: ops.resize(x, **arguments), (1, 1, "h", "w")), x, expected
+    shape = x.shape if "keep_aspect" in arguments else (1, 1, "h", "w")
+    return network(lambda x: ops.resize(x, **arguments), shape), x, expected
 
 
-IN_SCOPE = [name for name in conformance_cases() if not is_out_of_scope(name)]
+CASES = list(conformance_cases())
 
 
-def test_most_cases_are_in_scope():
-    assert len(IN_SCOPE) >= 29
+def test_the_cases_are_found():
+    assert len(CASES) >= 39
 
 
-@pytest.mark.parametrize("name", IN_SCOPE)
+@pytest.mark.parametrize("name", CASES)
 def test_conformance(name):
     net, x, expected = translate(name)
     np.testing.assert_allclose(net.evaluate(x), expected, atol=2e-5, strict=True)
@@ -63,7 +62,7 @@ def test_conformance(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", IN_SCOPE)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_conformance_on_the_gpu(name, dynamic):
     net, x, expected = translate(name)

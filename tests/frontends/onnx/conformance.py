@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tests.support.checks import listed
+from tests.support.checks import as_built, listed
 from trtdsl import TrtDslError, from_onnx
 from trtdsl.backend.release import find_release
 from trtdsl.frontends.onnx import model as _  # noqa: F401 (it registers the converters)
@@ -97,15 +97,22 @@ def network(path):
         return from_onnx(path)
 
 
-def ours(name, path, build=True):
+def is_right(name, net, feed, expected):
+    """On the reference, both as it was read and as TensorRT gets it."""
+    return all(matches(name, form.evaluate(feed), expected) for form in (net, as_built(net)))
+
+
+def ours(name, path):
     feed, expected = write(name, path)
     try:
-        net = network(path)
-        if build:
-            net.build_engine(precision="fp32", verify=False, cache=False)
+        agrees = is_right(name, net := network(path), feed, expected)
     except TrtDslError:
         return "refused"
-    return "right" if matches(name, net.evaluate(feed), expected) else "wrong"
+    try:
+        net.build_engine(precision="fp32", verify=False, cache=False)
+    except TrtDslError:
+        return "not built"
+    return "right" if agrees else "different"
 
 
 def parsers(name, path):
@@ -140,11 +147,9 @@ def main():
         outcomes = {way: dict(_each(way, Path(folder, "case.onnx"))) for way in (ours, parsers)}
     for way, found in outcomes.items():
         print(way.__name__, dict(collections.Counter(found.values())))
-    for kind in CLAIMED:
-        names = [name for name in cases() if kind_of(name) == kind]
-        right = sum(outcomes[ours][name] == "right" for name in names)
-        built = sum(outcomes[parsers][name] == "built" for name in names)
-        print(f"{kind}: {len(names)} cases, {right} right, {built} built by the parser")
+    for name in cases():
+        if (outcomes[ours][name] == "right") != (outcomes[parsers][name] == "built"):
+            print(f"{name}: ours {outcomes[ours][name]}, the parser's {outcomes[parsers][name]}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from trtdsl import TrtDslError
 
 PAGE = (ROOT / "docs/onnx.md").read_text()
 
-DIFFERENT = "logsoftmax_small_log|3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+DIFFERENT = "logsoftmax_small_log|mod_float_edge|large_count_include_pad_is_1_ceil_mode_is_True"
 """The cases that docs/onnx.md explains."""
 REFUSALS = {
     "An engine has no|only tensors": "type",
@@ -28,8 +28,8 @@ def outcomes(tmp_path_factory):
     for name in cases():
         feed, expected = conformance.write(name, path)
         try:
-            results = conformance.network(path).evaluate(feed)
-            found[name] = "right" if conformance.matches(name, results, expected) else "different"
+            is_right = conformance.is_right(name, conformance.network(path), feed, expected)
+            found[name] = "right" if is_right else "different"
         except TrtDslError as error:
             causes = (cause for words, cause in REFUSALS.items() if re.search(words, str(error)))
             found[name] = next(causes, str(error))

@@ -99,6 +99,9 @@ def test_shape_reaches_each_input_with_that_size(write):
         ("y = Softmax<axis=0>(x)", "'Y' works across the items"),
         ("y = Squeeze(x, zero)", "'Y' works only at 1"),
         ("t = Transpose(x) y = Reshape(t, flat)", "where the batch goes"),
+        ("t = Transpose(x) y = Flatten<axis=0>(t)", "'Y' mixes the items"),
+        ("t = Transpose(x) y = MatMul(t, x)", "'Y' works across the items"),
+        ("t = Transpose(x) y = MatMul(x, t)", "'Y' works across the items"),
     ],
 )
 def test_a_batch_that_the_model_needs_is_not_freed(nodes, words, write):

@@ -193,18 +193,38 @@ def test_it_is_an_ordinary_network(tmp_path):
     assert_close(first.evaluate(x), expected(model.inc, torch.from_numpy(x)))
 
 
-def test_an_export_by_ultralytics_gives_its_boxes(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "task", "dynamic"),
+    [
+        ("yolov8n", "detect", False),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                *(("yolov8n", "detect", True), ("yolo26n", "detect", True)),
+                *(("yolo11n-seg", "segment", False), ("yolov8n-pose", "pose", True)),
+                *(("yolov8n-obb", "obb", True), ("yolov8n-cls", "classify", False)),
+            ]
+        ),
+    ],
+)
+def test_an_export_by_ultralytics_gives_the_checkpoints_answers(name, task, dynamic, tmp_path):
     from ultralytics import YOLO
 
-    model = yolo("yolov8n")
-    torch.save({"model": model, "train_args": {"imgsz": 128}}, tmp_path / "best.pt")
+    checkpoint = tmp_path / "best.pt"
+    torch.save({"model": yolo(name), "train_args": {"imgsz": 128, "task": task}}, checkpoint)
+    how = {"nms": False} if "26" in name else {}
     with _quietly():
-        path = YOLO(tmp_path / "best.pt").export(
-            format="onnx", imgsz=128, dynamic=True, simplify=False
+        path = YOLO(checkpoint, task).export(
+            format="onnx", imgsz=128, dynamic=dynamic, simplify=False, **how
         )
-    net, built_in = from_onnx(path), models.load(tmp_path / "best.pt")
-    assert [str(side) for side in net.inputs["images"].shape[2:]] == ["32*height", "32*width"]
-    ours, theirs = (Predictor(n, reference=True)(bus_photo()) for n in (net, built_in))
+    net, built_in = from_onnx(path), models.load(checkpoint, **{"end2end": True} if how else {})
+    assert str(net.inputs["images"].shape[2]) == ("32*height" if dynamic else "128")
+    fit = {} if (dynamic and not how) or task == "classify" else {"fit": "letterbox"}
+    ours = Predictor(net, reference=True)(bus_photo())
+    theirs = Predictor(built_in, reference=True, **fit)(bus_photo())
+    if task == "classify":
+        np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-5)
+        return
     assert [found.name for found in ours] == [found.name for found in theirs] != []
     np.testing.assert_allclose([f.box for f in ours], [f.box for f in theirs], atol=0.05)
 

@@ -11,8 +11,9 @@ from trtdsl.frontends.onnx.sizes import sizes_of
 from trtdsl.frontends.onnx.values import items, tensor
 from trtdsl.graph.conditions import require
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.size import Size, product, substitute, variable, variables
+from trtdsl.graph.size import Shape, Size, product, substitute, variable, variables
 from trtdsl.graph.tensor import Node, Tensor
+from trtdsl.ops.shape import Reshape
 
 _REMEDY = "Leave out free_batch, or export the model with a dynamic batch."
 
@@ -25,7 +26,7 @@ class FreeBatch:
 
     def loosened(self, kind: str, inputs: list[Any], attributes: Mapping[str, Any]) -> list[Any]:
         """A node's inputs, with the named batch where they have the file's."""
-        varying = [x for x in inputs if isinstance(x, Tensor) and any(map(self._varies, x.shape))]
+        varying = [x for x in inputs if isinstance(x, Tensor) and self._axes(x.shape)]
         if not varying:
             return inputs
         x = varying[0]
@@ -47,15 +48,21 @@ class FreeBatch:
     def _varies(self, size: Size) -> bool:
         return self.name in variables(size)
 
+    def _axes(self, shape: Shape) -> list[int]:
+        return [dim for dim, size in enumerate(shape) if self._varies(size)]
+
+    def _outer(self, shape: Shape) -> Size:
+        """The number of elements on the axes before the batch."""
+        return product(shape[: self._axes(shape)[0]])
+
     def _as_filed(self, size: Size) -> Any:
         return substitute(size, {self.name: self.size})
 
     def _target(self, x: Tensor, shape: list[Any]) -> Any:
         """With the batch outermost, each item stays whole if the first size is a multiple of it."""
         if not any(map(self._varies, shape)) and shape[:1] not in ([0], [-1]):
-            dim = next(dim for dim, size in enumerate(x.shape) if self._varies(size))
             require(
-                product(x.shape[:dim]) == 1 and shape and shape[0] % self.size == 0,
+                self._outer(x.shape) == 1 and shape and shape[0] % self.size == 0,
                 f"Its shape doesn't tell where the batch goes. {_REMEDY}",
             )
             shape[0] = shape[0] // self.size * variable(self.name)
@@ -80,8 +87,12 @@ class FreeBatch:
             rests = (substitute(condition.size, {self.name: self.size * k}) for k in (2, 3))
             if condition.exact and any(isinstance(rest, int) and rest for rest in rests):
                 return f"works only at {self.size}"
-        dims = node.op.arguments.get("dim", ())
-        for dim in dims if isinstance(dims, tuple) else (dims,):
-            if any(self._varies(x.shape[dim]) for x in node.inputs[:1]):
-                return "works across the items"
+        if not any(self._axes(x.shape) for x in node.inputs):
+            return None
+        x, y, dims = node.inputs[0].shape, node.specs[0].shape, node.op.arguments.get("dim", ())
+        dims = [dim % len(x) for dim in (dims if isinstance(dims, tuple) else (dims,))]
+        if len(self._axes(y)) != 1 or set(dims) & set(self._axes(x)):
+            return "works across the items"
+        if isinstance(node.op, Reshape) and self._outer(x) != self._outer(y):
+            return "mixes the items"
         return None

@@ -14,7 +14,7 @@ from trtdsl.arrays import Array
 from trtdsl.frontends.onnx.file import OnnxFile
 from trtdsl.frontends.onnx.sizes import ARITHMETIC, Ratio, Sizes, UndecidedError, items_of, sizes_of
 from trtdsl.frontends.onnx.values import Value, layer_type, type_name
-from trtdsl.graph.size import Symbolic
+from trtdsl.graph.size import Symbolic, bounds
 from trtdsl.graph.tensor import Tensor
 
 _FIRST = slice(1)
@@ -148,6 +148,10 @@ def _computed(
     def one(*items: Any) -> Any:
         if kind == "Equal" and items[0] in extents and isinstance(items[1], int) and items[1] < 1:
             return False  # as exporters ask of each size before an Expand
+        if kind in ("Div", "Mod", "Reciprocal") and items[-1] not in extents:
+            low, high = bounds(Ratio.of(items[-1]).top)
+            if low < 0 <= high:
+                raise UndecidedError
         return ARITHMETIC[kind](*(None if item is None else Ratio.of(item) for item in items))
 
     arrays = [np.array(None) if x is None else items_of(x) for x in inputs]

@@ -34,4 +34,6 @@ def metadata_of(file: OnnxFile) -> dict[str, Any]:
         return {}
     if notes["task"] == "classify":
         return facts
-    return facts | {"head": "end2end" if notes.get("end2end") == "True" else "cells"}
+    if notes.get("end2end") == "True":  # a trimmed frame may have fewer cells than it keeps rows
+        return facts | {"head": "end2end", "fit": "letterbox"}
+    return facts | {"head": "cells"}

@@ -33,6 +33,8 @@ def read_model(path: PathLike, free_batch: bool, shape: Any, converters: Any) ->
     (shapes, batch), metadata = input_shapes(file, shape, free_batch), metadata_of(file)
     if "head" in metadata:
         shapes = {name: _in_strides(sizes, metadata["stride"]) for name, sizes in shapes.items()}
+        if all(isinstance(side, int) for sizes in shapes.values() for side in sizes[2:]):
+            metadata |= {"size": next(iter(shapes.values()))[2:], "fit": "letterbox"}
     first = _graph(file, shapes, batch, converters)
     graph = with_multiples(first, [{}])
     if graph is not first and any(_pads_by_size(node.op) for node in first.layers):
