@@ -35,7 +35,7 @@ def noise(*shape):
 
 def by_keras(model, *inputs):
     with torch.no_grad(), keras.device("cpu"):
-        return model(inputs[0] if len(inputs) == 1 else list(inputs))
+        return model(inputs[0] if len(inputs) == 1 else list(inputs), training=False)
 
 
 @pytest.fixture
