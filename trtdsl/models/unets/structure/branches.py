@@ -39,6 +39,14 @@ class Branches:
     """By the name of the first convolution that each goes round."""
 
     @property
+    def cost(self) -> float:
+        """Layers of one gate or one residual block are usually in one module."""
+        loose = [(gate.first.name, gate.score.name) for gate in self.gates]
+        loose += [(c.name, main) for main, c in self.shortcuts.items() if not _is_named(c, main)]
+        twins = [c for main, c in self.shortcuts.items() if not (c.is_pointwise or _is_named(c, main))]
+        return 0.5 * sum(not shared_modules(*pair) for pair in loose) + 0.7 * len(twins)
+
+    @property
     def names(self) -> set[str]:
         gated = [conv for gate in self.gates for conv in gate.convs]
         return {conv.name for conv in [*gated, *self.shortcuts.values()]}
@@ -73,7 +81,7 @@ def _gates(convs: list[Conv], order: list[str]) -> list[Gate]:
         for score in (conv for conv in free if conv.outputs == 1 and conv.is_pointwise):
             feeding = [conv for conv in free if conv is not score and conv.outputs == score.inputs]
             ranked = sorted(feeding, key=lambda conv: _nearness(conv, score, order), reverse=True)
-            if len(ranked) >= 2:
+            if len(ranked) >= 2 and any(conv.is_pointwise for conv in ranked[:2]):
                 options.append((_nearness(ranked[1], score, order), score, ranked[:2]))
         if not options:
             return found
@@ -102,6 +110,8 @@ def _shortcuts(convs: list[Conv], order: list[str]) -> dict[str, Conv]:
 
 def _may_go_round(shortcut: Conv, main: Conv, convs: list[Conv], order: list[str]) -> bool:
     if shortcut is main or shortcut.inputs != main.inputs or main.is_even:
+        return False
+    if shortcut.kernel == main.kernel and role(shortcut.name) == role(main.name):
         return False
     if shortcut.outputs != main.outputs:  # as where a block widens in two steps
         block = [c for c in convs if shared_modules(c.name, main.name) == main.name.count(".")]

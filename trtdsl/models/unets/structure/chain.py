@@ -7,22 +7,24 @@ costs little once it has been taken, as a model treats all its levels alike.
 
 from __future__ import annotations
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from trtdsl.models.unets.structure.branches import Branches
-from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, role, tokens
+from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, tokens
 
 _Path: TypeAlias = tuple[int | str, ...]
 
-_BEAM, _ALIKE, _MARGIN = 64, 6, 10.0
-_REPEATED = 0.05
+_BEAM, _STEPS, _ALIKE, _MARGIN = 120, 900, 6, 10.0
+_NEW, _REPEATED = 0.5, 0.05
 _UNUSED = 4.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     convs: tuple[Conv, ...]
     branches: Branches
@@ -55,6 +57,8 @@ class _Tree:
                 if path[:depth] not in self.under:
                     self.children.setdefault(path[: depth - 1], []).append(path[:depth])
                 self.under[path[:depth]] = self.under.get(path[:depth], 0) | 1 << names.index(name)
+        self.lists = {path for path, children in self.children.items() if _is_list(children)}
+        """Each level of a UNet takes one item from these."""
         self.words_have_order = split is not tokens
 
     def step(self, last: str | None, name: str, left: int) -> float:
@@ -62,7 +66,7 @@ class _Tree:
         old, new = self.paths[last] if last else (), self.paths[name]
         depth = next((d for d, part in enumerate(old) if part != new[d]), 0)
         unfinished = [d for d in range(depth + 1, len(old)) if self.under[old[:d]] & left]
-        cost = min(len(unfinished), 2) * 1.0
+        cost = min(sum(0.15 if old[:d] in self.lists else 1 for d in unfinished), 1.5)
         for d in range(depth, len(new)):
             siblings = self.children[new[:d]]
             at = siblings.index(old[: d + 1]) if last and d == depth else -1
@@ -71,8 +75,15 @@ class _Tree:
             is_ordered = self.words_have_order or isinstance(new[d], int)
             if new[: d + 1] in later[:1]:
                 continue
-            cost += (0.6 if new[: d + 1] in earlier[-1:] else 1.2) if is_ordered else 0.3
+            cost += (0.6 if new[: d + 1] in earlier[-1:] else 1.2) if is_ordered else 0.15
         return cost
+
+
+def _is_list(children: list[_Path]) -> bool:
+    """In a block's Sequential, norms and activations leave gaps between the numbers."""
+    numbers = sorted(int(child[-1]) for child in children if str(child[-1]).isdecimal())
+    is_first = not any(str(part).isdecimal() for part in children[0][:-1])
+    return is_first and len(numbers) == len(children) and numbers[-1] - numbers[0] < len(numbers)
 
 
 def chains(layers: Inventory, branches: Branches) -> list[Chain]:
@@ -86,8 +97,10 @@ def chains(layers: Inventory, branches: Branches) -> list[Chain]:
     for tree in trees:
         beam = [_Partial((), (1 << len(names)) - 1)]
         while beam:
-            longer = []
+            longer = list[_Partial]()
             for partial in beam:
+                if len(longer) > _STEPS:
+                    break
                 following = list(_following(partial, readings, tree, layers))
                 longer += following
                 if partial.convs and (chain := _ended(partial, readings, branches, not following)):
@@ -121,19 +134,37 @@ def _following(
             if (reach := earlier.get(conv.inputs - last.outputs)) is None:
                 continue
         cost = tree.step(last.name if last else None, conv.name, partial.left)
-        step = (last and role(last.name), role(conv.name), round(cost, 1))
-        cost *= _REPEATED if step in partial.steps else 1
+        step = _kind_of_step(last.name if last else "", conv.name)
+        cost = cost * _REPEATED if step in partial.steps else cost + _NEW
         if last is None:
             cost += 3 * any(other[0].inputs < conv.inputs for other in layers.convs.values())
-        elif last.is_even and conv.is_even and last.outputs == conv.inputs and reach is not None:
-            cost += 2  # two steps up with no skip between them
+        elif last.outputs == conv.inputs and _are_both_up(last, conv, reach is not None):
+            cost += 2
         if reach is not None and partial.reach is None:  # the decoder begins, so the widest is past
             widest = max(each.outputs for each in convs)
             rest = [layers.convs[c.name] for b, c in readings if b & partial.left]
             cost += 4 * any(min(each.outputs for each in ways) > widest for ways in rest)
-        cost += 0.4 * (conv is not layers.convs[conv.name][0] and not conv.is_even)
+        cost += 1.0 * (conv is not layers.convs[conv.name][0] and not conv.is_even)
         left, steps = partial.left ^ bit, partial.steps | {step}
         yield _Partial((*convs, conv), left, reach, steps, partial.cost + cost)
+
+
+@functools.lru_cache(2**14)
+def _kind_of_step(*names: str) -> tuple[object, ...]:
+    """The first number in a name is its level's, so only the difference of those counts."""
+    parts = [re.split(r"(\d{1,9})", name, maxsplit=1) for name in names]
+    a, b = (int(each[1]) if each[1:] else None for each in parts)
+    rests = [re.sub(rf"(?<=[a-z]){n}(?=[a-z_])", "", p[-1]) for p, n in zip(parts, (a, b), strict=True)]
+    (first, _, own), (second, _, next_one) = (name.rpartition(".") for name in names)
+    if first == second != "" and not own.isdecimal() and not re.search(r"\d.*\d", own):
+        return own, next_one  # all blocks of one class run their layers in one order
+    return parts[0][0], parts[1][0], *rests, None if a is None or b is None else b - a
+
+
+def _are_both_up(a: Conv, b: Conv, is_decoding: bool) -> bool:
+    if a.form == b.form == "transposed":
+        return True
+    return a.is_even and b.is_even and (is_decoding or max(a.kernel) == 2)
 
 
 def _ended(
@@ -145,5 +176,5 @@ def _ended(
     unused = tuple(name for name, conv in rest.items() if conv not in sides)
     if unused and not is_stuck:
         return None
-    cost = partial.cost + 0.5 * bool(sides) + _UNUSED * len(unused)
+    cost = partial.cost + branches.cost + 0.5 * bool(sides) + _UNUSED * len(unused)
     return Chain(partial.convs, branches, tuple(sides), unused[::-1], cost)

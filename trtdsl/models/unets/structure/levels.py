@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ DOWNS = ("pool", "stride", "conv")
 UPS = ("transposed", "resize", "resize_conv", "conv_resize")
 
 MAX_BLOCK = 9
-_KEPT = 4
+_KEPT, _SUMMED, _DECODERS, _MARGIN = 4, 20, 300, 6.0
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,10 @@ class _Cutter:
         beside = [(near[max(p - 1, 0)], near[min(p + 1, len(near) - 1)]) for p in range(len(near))]
         self.splits = [1.0 * (own > min(pair)) for own, pair in zip(near, beside, strict=True)]
         self.breaks = [0.7 * (own < max(pair)) for own, pair in zip(near, beside, strict=True)]
+        self.block = functools.cache(self._block)
+        self.level = functools.cache(self._level)
 
-    def block(self, start: int, end: int) -> float:
+    def _block(self, start: int, end: int) -> float:
         convs = self.convs[start:end]
         cost = 0.5 * sum(conv.inputs != conv.outputs for conv in convs[1:])
         cost += sum(self.breaks[p] for p in range(start + 1, end) if not self.splits[p])
@@ -112,7 +115,8 @@ class _Cutter:
         for last, step in itertools.product(range(count - 1, 1, -1), range(1, MAX_BLOCK + 2)):
             for depth in range(1 + (step > 1), 1 + last // (step + 1) + 1):
                 found = list(range(last, 1, -step))[:depth]
-                if count - last <= step + 3 and len(found) == depth:
+                is_even = count - last <= step + 3 and found[-1] <= (depth + 1) * (step + 2) + 1
+                if is_even and len(found) == depth:
                     yield found, "add"
 
     def decoders(self) -> Iterator[_Decoder]:
@@ -122,7 +126,7 @@ class _Cutter:
             if len(joins) > 1 and self.skip_width(joins[0]) == self.widths[0] and kind == "cat":
                 yield from self.decoder(joins[1:], [kind] * (len(joins) - 1), joins[0], up, 1)
             for top in range(joins[0] + 1, count + (up != "resize")):
-                if up != "transposed" or self.is_transposed(top - 1):
+                if self.is_transposed(top - 1) if up == "transposed" else kind == "cat":
                     kinds = [None, *[kind] * len(joins)]
                     yield from self.decoder([top, *joins], kinds, count, up, 1 + 2 * (up != UPS[0]))
 
@@ -189,23 +193,24 @@ class _Cutter:
                 for cut in range(start, min(start + MAX_BLOCK + 1, end) + 1):
                     width = self.widths[cut if skip_from == "block" else start]
                     if kind is None or width == self.skip_width(join):
-                        longer.append((cost + self.level(cuts, cut, down), (*cuts, cut)))
-            beam = sorted(each for each in longer if each[0] < float("inf"))[: 3 * _KEPT]
-        whole = [(cost + self.level(cuts, end, down, True), cuts) for cost, cuts in beam]
-        return sorted(each for each in whole if each[0] < float("inf"))[:_KEPT]
+                        longer.append((cost + self.level(cuts[-2:], cut, down), (*cuts, cut)))
+            beam = sorted(each for each in longer if each[0] < math.inf)[: 3 * _KEPT]
+        whole = [(cost + self.level(cuts[-2:], end, down, True), cuts) for cost, cuts in beam]
+        return sorted(each for each in whole if each[0] < math.inf)[:_KEPT]
 
-    def level(self, cuts: tuple[int, ...], end: int, down: str, is_bottom: bool = False) -> float:
+    def _level(self, cuts: tuple[int, ...], end: int, down: str, is_bottom: bool = False) -> float:
         start = cuts[-1] if cuts else 0
         if not cuts:
             return self.block(0, end) + self.cut(end, down) + 0.5 * (end == 0)
         if start == end:  # the block above runs again
             is_repeatable = len(cuts) > 1 and self.widths[cuts[-2]] == self.widths[start]
-            return 2 if is_repeatable and down == "pool" and not is_bottom else float("inf")
+            return 2 if is_repeatable and down == "pool" and not is_bottom else math.inf
         if end - start > MAX_BLOCK + 1 or (down != "pool" and self.convs[start].form != "plain"):
-            return float("inf")
+            return math.inf
         is_strided = down != "pool" and self.convs[start].is_even
         cost = self.block(start + (down == "conv"), end) - 3 * (is_strided and down == "stride")
         cost += 0.5 * (is_strided and down == "stride" and end - start > 1)
+        cost += 1.0 * (down == "conv" and end - start == 1)
         above = start - (cuts[-2] if len(cuts) > 1 else -(down == "conv"))
         cost += (end - start != above) * (0.4 if is_bottom or len(cuts) == 1 else 0.7)
         return cost + (0 if is_bottom else self.cut(end, down))
@@ -238,15 +243,24 @@ class _Cutter:
         return Wiring(self.chain, tuple(levels), bottom, head, down, decoder.up, skip_from, cost)
 
 
-def wirings(chain: Chain, margin: float) -> list[Wiring]:
-    cutter, found = _Cutter(chain), list[Wiring]()
-    least = float("inf")
-    for decoder in sorted(cutter.decoders(), key=lambda each: each.cost):
-        if decoder.cost > least + margin:
+def _has_concat(chain: Chain) -> bool:
+    return any(a.outputs != b.inputs for a, b in itertools.pairwise(chain.convs))
+
+
+def wirings(chains: Sequence[Chain]) -> list[Wiring]:
+    """The likeliest first."""
+    summed = [chain for chain in chains if not _has_concat(chain)]
+    cutters = [_Cutter(chain) for chain in chains if chain not in summed[_SUMMED:]]
+    decoders = [(c.chain.cost + each.cost, c, each) for c in cutters for each in c.decoders()]
+    decoders.sort(key=lambda each: each[0])
+    found, least = list[Wiring](), math.inf
+    for so_far, cutter, decoder in decoders[:_DECODERS]:
+        if so_far > least + _MARGIN:
             break
         for down, skip_from in itertools.product(DOWNS, ("block", "input")):
             for cost, cuts in cutter.encoders(decoder, down, skip_from):
-                cost += decoder.cost + 1.5 * (skip_from == "input")
-                least = min(least, cost)
-                found.append(cutter.wiring(decoder, cuts, down, skip_from, chain.cost + cost))
-    return found
+                least = min(least, cost := cost + so_far + 1.5 * (skip_from == "input"))
+                if cost <= least + _MARGIN:
+                    found.append(cutter.wiring(decoder, cuts, down, skip_from, cost))
+    found.sort(key=lambda wiring: wiring.cost)
+    return [wiring for wiring in found if wiring.cost <= least + _MARGIN]

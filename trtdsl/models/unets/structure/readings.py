@@ -12,7 +12,7 @@ from trtdsl.weights import Weights
 
 MAX_CONVS = 150
 
-_CHAINS, _MARGIN = 16, 7.0
+_CHAINS, _MARGIN = 60, 8.0
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,9 @@ def read(w: Weights) -> Readings:
     every.sort(key=lambda chain: chain.cost)
     whole = [chain for chain in every if len(chain.unused) <= count // 5 and len(chain.convs) > 2]
     likely = [chain for chain in whole[:_CHAINS] if chain.cost <= whole[0].cost + _MARGIN]
-    found = [wiring for chain in likely for wiring in wirings(chain, _MARGIN)]
-    found.sort(key=lambda wiring: wiring.cost)
-    if not found:
+    if not (found := wirings(likely)):
         raise UnreadableError(_progress(max(every, key=lambda chain: len(chain.convs)), count))
-    return Readings(layers, [each for each in found if each.cost <= found[0].cost + _MARGIN])
+    return Readings(layers, found)
 
 
 def _progress(chain: Chain, count: int) -> str:
