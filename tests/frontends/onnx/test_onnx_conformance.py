@@ -12,7 +12,10 @@ from trtdsl import TrtDslError
 
 PAGE = (ROOT / "docs/onnx.md").read_text()
 
-DIFFERENT = "logsoftmax_small_log|mod_float_edge|large_count_include_pad_is_1_ceil_mode_is_True"
+DIFFERENT = (
+    "logsoftmax_small_log_probability_float(32|64)|mod_float_edge_cases"
+    "|3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
 """The cases that docs/onnx.md explains."""
 REFUSALS = {
     "An engine has no|only tensors": "type",

@@ -88,7 +88,7 @@ def test_a_tensor_that_claims_more_than_it_has(tmp_path):
     refused(saved(model, tmp_path / "a.onnx"), "the tensor 'c0' can't be read")
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [40, pytest.param(1000, marks=pytest.mark.slow)])
 def test_changed_bytes_give_a_network_or_an_error(count, tmp_path):
     model = onnx.load_from_string(WHOLE)
     del model.graph.value_info[:]

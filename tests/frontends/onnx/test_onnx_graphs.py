@@ -183,6 +183,15 @@ def test_all_that_is_unknown_is_listed_at_once(write):
     ]
 
 
+def test_so_is_what_a_later_function_has(write):
+    path = write(
+        """(float[3] x) => (float[3] y) { a = Sinh(x) y = mine.Outer(a) }
+        <domain: "mine", opset_import: ["" : 17]> Outer (v) => (w) { w = Cosh(v) }"""
+    )
+    with pytest.raises(TrtDslError, match=r"Sinh is not.*\n.*Cosh is not supported, at 'Y\.w'"):
+        from_onnx(path)
+
+
 def test_converters(write):
     path = write(UNKNOWN.replace("axis=5", "axis=1"), w=(w := noise(4) / 4))
     converters = {

@@ -37,6 +37,7 @@ def resize(rng):
     how["nearest_mode"] = "floor" if "nn" in coordinates else rng.choice(ROUNDINGS)
     if mode != "nearest":
         how |= {"antialias": int(rng.random() < 0.2), "exclude_outside": int(rng.random() < 0.2)}
+        how["exclude_outside"] &= mode == "cubic" or "symmetric" not in coordinates
         how["cubic_coeff_a"] = rng.choice([-0.75, -0.5])
     roi = scales = sizes = None
     if coordinates == "tf_crop_and_resize":

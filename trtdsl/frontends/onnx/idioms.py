@@ -128,14 +128,20 @@ def _affine(step: Match[Op], before: Match[Op], constant: Match[Constant]) -> Re
 @rule(Pattern("sum", Pattern(Cat)))
 def _stacked_sum(total: Match[Reduce], cat: Match[Cat]) -> Replacement:
     """`torch.stack(maps).sum(0)`."""
-    rank, parts = len(cat.shape), [node_of(x) for x in cat.inputs]
-    if [dim % rank for dim in total.op.dim] != [cat.op.dim % rank] or len(parts) < 2:
+    dim, parts = cat.op.dim % len(cat.shape), [node_of(x) for x in cat.inputs]
+    if [each % len(cat.shape) for each in total.op.dim] != [dim] or total.op.keepdim:
         return None
-    if not all(isinstance(p.op, Reshape) and p.inputs[0].shape == total.shape for p in parts):
+    if len(parts) < 2 or not all(_unsqueezes(part, dim) for part in parts):
         return None
     first, *middle, last = (part.inputs[0] for part in parts)
-    is_stack = cat.shape[cat.op.dim] == len(parts) and first.dtype == total.node.specs[0].dtype
-    return redo(total.node, [sum(middle, first), last], op=Binary("add")) if is_stack else None
+    return redo(total.node, [sum(middle, first), last], op=Binary("add"))
+
+
+def _unsqueezes(node: Node, dim: int) -> bool:
+    if not isinstance(node.op, Reshape):
+        return False
+    shape = node.inputs[0].shape
+    return node.specs[0].shape == (*shape[:dim], 1, *shape[dim:])
 
 
 @rule(Pattern(Pad))

@@ -175,24 +175,21 @@ class Walk:
         own = self._converter_for(node)
         function = self._file.functions.get((node.domain, kind, node.overload))
         is_built_in = is_standard and (kind in CONVERTERS or kind in BY_DEFINITION or kind == "If")
-        if not any(x is _UNKNOWN for x in inputs):
-            attributes = self._attributes(node, frame)
-            if own:
-                return own(node, inputs, attributes)
-            if function:
-                return self._call(function, inputs, attributes, name, frame)
-            if is_standard:
-                self._file.check_version(kind, frame.opset)
-                known = fold(self._file, node, frame.opset, inputs, attributes, self._extents)
-                if known is not None:
-                    return known
-            if is_built_in:
-                return self._built_in(node, inputs, attributes, name, frame)
-        elif own or function or is_built_in:
-            return None
-        self._unsupported.setdefault(kind if is_standard else f"{node.domain}.{kind}", []).append(
-            name
-        )
+        attributes = self._attributes(node, frame)
+        is_reached = not any(x is _UNKNOWN for x in inputs)
+        if own:
+            return own(node, inputs, attributes) if is_reached else None
+        if function:
+            return self._call(function, inputs, attributes, name, frame)
+        if is_standard and is_reached:
+            self._file.check_version(kind, frame.opset)
+            known = fold(self._file, node, frame.opset, inputs, attributes, self._extents)
+            if known is not None:
+                return known
+        if is_built_in:
+            return self._built_in(node, inputs, attributes, name, frame) if is_reached else None
+        label = kind if is_standard else f"{node.domain}.{kind}"
+        self._unsupported.setdefault(label, []).append(name)
         return None
 
     def _attributes(self, node: NodeProto, frame: _Frame) -> dict[str, Any]:
