@@ -63,19 +63,30 @@ def error(results: Sequence[Array], expected: Sequence[Array]) -> float:
     return float(np.nan_to_num(np.max(errors), nan=math.inf, posinf=math.inf))
 
 
-def unlikeness(a: Array, b: Array) -> float:
-    """From 0 to 2, whatever the scale and offset. Unlike the error, it shows a partial match.
+def unlikeness(a: Array, b: Array, x: Array) -> float:
+    """From 0 to 2, whatever the scale, sign and offset. Unlike the error, it shows a partial match.
 
     Fine detail comes by a UNet's top level, and broad shapes by those below, so each counts.
+    What is just the input `x` over again doesn't, or a denoiser would seem to match doing nothing.
     """
     with np.errstate(all="ignore"):
-        pairs = zip(_bands(a), _bands(b), strict=True)
-        gaps = [_norm(x / _norm(x) - y / _norm(y)) for x, y in pairs]
+        bands = ([y / _norm(y) for y in _bands(_beyond(each, x))] for each in (a, b))
+        gaps = [min(_norm(p - q), _norm(p + q)) for p, q in zip(*bands, strict=True)]
     return float(np.nan_to_num(gaps, nan=2).mean())
 
 
+def _beyond(y: Array, x: Array) -> Array:
+    """What is left of `y` after the mix of `x`'s channels that is nearest to it."""
+    y = _centred(y)
+    if y.shape != x.shape or not np.isfinite(y).all():
+        return y
+    rows, columns = (np.moveaxis(each, 1, -1) for each in (_centred(x), y))
+    flat = (each.reshape(-1, x.shape[1]) for each in (rows, columns))
+    return np.moveaxis(columns - rows @ np.linalg.lstsq(*flat, rcond=None)[0], -1, 1)
+
+
 def _bands(x: Array) -> list[Array]:
-    fine = broad = x = _centred(x)
+    fine = broad = x
     for axis in (axis for axis in range(2, x.ndim) if x.shape[axis] >= 12):
         fine = np.diff(fine, axis=axis)
         broad = np.add.reduceat(broad, range(0, x.shape[axis], 4), axis)

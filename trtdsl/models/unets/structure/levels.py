@@ -48,6 +48,11 @@ class Wiring:
     cost: float
 
     @property
+    def repeats(self) -> bool:
+        """Whether it has to run a block twice, so that the model may well do so more often."""
+        return any(a.encoder == b.encoder for a, b in itertools.pairwise(self.levels))
+
+    @property
     def has_concat(self) -> bool:
         return self.levels[-1].join == "cat"
 
@@ -147,8 +152,8 @@ class _Cutter:
             cost += 0.5 * (self.splits[start] * self.splits[join] + min(self.splits[start], join == start))
             if start < join:
                 own = self.convs[start]
-                cost += 0.3 * (up == "transposed" and not self.is_transposed(start))
                 cost += 1.0 * (up != "transposed" and own.is_even) + 0.01 * UPS.index(up)
+                cost += 0.05 * (up == "transposed" and not self.is_transposed(start))
             if kinds[-1] == "add":
                 cost += 0.2 * (start == join) - 0.3
         cost += self.block(head, len(self.convs) - 1) + 0.7 * max(len(self.convs) - 1 - head, 0)
@@ -178,7 +183,8 @@ class _Cutter:
         return conv.form == "transposed" or (conv.may_transpose and conv.is_even)
 
     def skip_width(self, join: int) -> int:
-        return self.convs[join].inputs - self.widths[join] or self.widths[join]
+        inputs = self.convs[join].inputs if join < len(self.convs) else 0
+        return inputs - self.widths[join] or self.widths[join]
 
     def encoders(
         self, decoder: _Decoder, down: str, skip_from: str
@@ -204,7 +210,7 @@ class _Cutter:
             return self.block(0, end) + self.cut(end, down) + 0.5 * (end == 0)
         if start == end:  # the block above runs again
             is_repeatable = len(cuts) > 1 and self.widths[cuts[-2]] == self.widths[start]
-            return 2 if is_repeatable and down == "pool" and not is_bottom else math.inf
+            return 0.6 if is_repeatable and down == "pool" and not is_bottom else math.inf
         if end - start > MAX_BLOCK + 1 or (down != "pool" and self.convs[start].form != "plain"):
             return math.inf
         is_strided = down != "pool" and self.convs[start].is_even
@@ -212,7 +218,7 @@ class _Cutter:
         cost += 0.5 * (is_strided and down == "stride" and end - start > 1)
         cost += 1.0 * (down == "conv" and end - start == 1)
         above = start - (cuts[-2] if len(cuts) > 1 else -(down == "conv"))
-        cost += (end - start != above) * (0.4 if is_bottom or len(cuts) == 1 else 0.7)
+        cost += (above not in (0, end - start)) * (0.4 if is_bottom or len(cuts) == 1 else 0.7)
         return cost + (0 if is_bottom else self.cut(end, down))
 
     def cut(self, at: int, down: str) -> float:
@@ -257,9 +263,10 @@ def wirings(chains: Sequence[Chain]) -> list[Wiring]:
     for so_far, cutter, decoder in decoders[:_DECODERS]:
         if so_far > least + _MARGIN:
             break
+        unusual = 0 if cutter.skip_width(decoder.joins[0]) == cutter.widths[0] else 1.5
         for down, skip_from in itertools.product(DOWNS, ("block", "input")):
             for cost, cuts in cutter.encoders(decoder, down, skip_from):
-                least = min(least, cost := cost + so_far + 1.5 * (skip_from == "input"))
+                least = min(least, cost := cost + so_far + unusual * (skip_from == "input"))
                 if cost <= least + _MARGIN:
                     found.append(cutter.wiring(decoder, cuts, down, skip_from, cost))
     found.sort(key=lambda wiring: wiring.cost)

@@ -16,7 +16,7 @@ from trtdsl.models.unets.structure import sizes
 from trtdsl.models.unets.structure.branches import Gate
 from trtdsl.models.unets.structure.inventory import Conv, closeness, likeness
 from trtdsl.models.unets.structure.levels import Level, Wiring
-from trtdsl.models.unets.structure.options import Options
+from trtdsl.models.unets.structure.options import EXTRA_LEVELS, Options
 from trtdsl.models.unets.structure.units import Units
 from trtdsl.network import Network
 from trtdsl.ops.arguments import per_axis
@@ -27,7 +27,6 @@ _FINALS = {
     "log_softmax": lambda x: ops.log_softmax(x, 1),
 }
 _SIDE_RESIZES = ["linear", "linear_aligned", "nearest"]
-_MOST_EXTRA_LEVELS = 4
 
 
 class UNet:
@@ -216,8 +215,7 @@ def _with_extra_levels(levels: Sequence[Level], options: Options) -> list[Level]
     ups = [i for i in ups if _output(levels[i - 1].up) == _output(levels[i].up)]
     if not (downs and ups):
         return levels
-    counts = range(_MOST_EXTRA_LEVELS + 1)
-    for _ in range(options.choose("extra_levels", counts, rank=3, is_needed=False)):
+    for _ in range(options.choose("extra_levels", EXTRA_LEVELS, rank=3, is_needed=False)):
         down, up = levels[downs[-1]], ups[0]
         encoders = [(level.encoder, level.down) for level in levels]
         encoders.insert(downs[-1], (down.encoder, down.down))

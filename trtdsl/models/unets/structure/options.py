@@ -1,6 +1,7 @@
 """What a UNet's weights leave open: each option, as the network comes to need it."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,10 +17,12 @@ NAMES = (
     *("side_heads", "side_resize", "add_input", "final_activation"),
 )
 
+EXTRA_LEVELS = range(5)
+
 _KIND = ("down", "up", "skip_from")
 _DOUBT = 1.0
 """Wirings whose costs differ by less are as likely as each other."""
-_MOST_WIRINGS = 48
+_MOST_WIRINGS = 64
 
 
 class Options:
@@ -90,14 +93,17 @@ class Options:
         reading.note_oddness(2 * (chosen.cost - wirings[0].cost))
         orders = ["skip_first", "up_first"]
         order = self.choose("skip_order", orders, rank=None) if chosen.has_concat else None
-        for index, other in enumerate(wirings[:_MOST_WIRINGS]):
+        for index, other in _varied(wirings):
             patch = {name: getattr(other, name) for name in _KIND} | {"wiring": other.description}
             for joined in orders if other.has_concat else [None]:
-                rank = index / 4 + other.cost - wirings[0].cost + 2 * (order not in (joined, None))
+                rank = index / 2 + other.cost - wirings[0].cost + 2 * (order not in (joined, None))
                 is_plainer = other.cost < chosen.cost
-                rank = 0 if other is chosen else rank - 2 * (index < 3 and joined != order)
-                reading.offer_together(patch | {"skip_order": joined}, max(rank, 0), is_plainer)
-            if other.down == "pool" != chosen.down and index < 4:
+                rank = 0 if other is chosen else rank - 2 * (index == 0 and joined != order)
+                change = patch | {"skip_order": joined}
+                reading.offer_together(change, max(rank, 0), is_plainer)
+                for extra in EXTRA_LEVELS[1:] if other.repeats else ():
+                    reading.offer_together(change | {"extra_levels": extra}, max(rank, 0) + 1)
+            if other.down == "pool" != chosen.down and index == 0:
                 reading.offer_together(patch | {"pooling": "avg"}, 3)
         return chosen, order
 
@@ -121,6 +127,16 @@ class Options:
                 + "\nWith the model's class at hand, give the live module, or use "
                 "trtdsl.from_torch."
             )
+
+
+def _varied(wirings: Sequence[Wiring]) -> list[tuple[int, Wiring]]:
+    """The likeliest few of each kind, each with its place among those."""
+    counts, found = Counter[tuple[str, ...]](), []
+    for wiring in wirings:
+        found.append((counts[kind := (wiring.down, wiring.up, wiring.skip_from)], wiring))
+        counts[kind] += 1
+    found.sort(key=lambda each: each[0] / 4 + each[1].cost)
+    return found[:_MOST_WIRINGS]
 
 
 def _frozen(value: Any) -> Any:
