@@ -27,7 +27,17 @@ LEVELS = [
         "torch_modules",
         "importer",
     ),
-    *("frontends", "models", "vision", "int8", "compare", "deploy", "cli", "__main__"),
+    *(
+        "frontends",
+        "models",
+        "vision",
+        "int8",
+        "compare",
+        "validation",
+        "deploy",
+        "cli",
+        "__main__",
+    ),
 ]
 HEAVY = {"cuda", "keras", "ml_dtypes", "onnx", "tensorrt", "tensorrt_rtx", "torch"}
 

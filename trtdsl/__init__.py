@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trtdsl.network import Network, load_network
     from trtdsl.program.shapes import Range
     from trtdsl.specializer.dispatcher import ProgramInfo
+    from trtdsl.validation import Validation, validate
     from trtdsl.version import __version__
     from trtdsl.weights import Weights, load_weights
 
@@ -34,6 +35,7 @@ __all__ = [
     "Tensor",
     "TrtDslError",
     "TrtDslWarning",
+    "Validation",
     "Weights",
     "__version__",
     "compare",
@@ -52,6 +54,7 @@ __all__ = [
     "rank_layers",
     "scope",
     "sizes",
+    "validate",
     "vision",
 ]
 
@@ -66,6 +69,7 @@ _HOMES = {
     "Tensor": "graph.tensor",
     "TrtDslError": "errors",
     "TrtDslWarning": "errors",
+    "Validation": "validation",
     "Weights": "weights",
     "__version__": "version",
     "compare": "compare",
@@ -79,6 +83,7 @@ _HOMES = {
     "quantize": "int8",
     "rank_layers": "int8",
     "scope": "graph.scope",
+    "validate": "validation",
 }
 """Where each public name is defined. The others in `__all__` are modules."""
 

@@ -16,7 +16,16 @@ def objects(predictions: Tensor, recipe: Recipe, box: Letterbox) -> dict[str, Te
     if recipe.nms_plugin:
         return _by_plugin(predictions, recipe, box)
     boxes, scores, labels, rest = _candidates(predictions, recipe)
-    kept = _kept(boxes, scores, labels, rest, recipe)
+    if recipe.multi_label and recipe.head != "end2end":
+        every = _class_scores(predictions, recipe).flatten(1)
+        scores, order = ops.topk(every, minimum(every.shape[1], recipe.candidates))
+        rows, labels = order // recipe.classes, order % recipe.classes
+        boxes, rest = pick(boxes, rows), None if rest is None else pick(rest, rows)
+        kept = _kept(boxes, scores, labels, rest, recipe)
+        all_took_part = (every > recipe.score_threshold).sum(1) <= recipe.candidates
+        kept = kept._replace(complete=all_took_part | ops.eq(kept.counts, recipe.max_count))
+    else:
+        kept = _kept(boxes, scores, labels, rest, recipe)
     columns = {"scores": scores, "labels": labels.to("int32"), "boxes": boxes}
     found = kept.outputs(**columns, **({} if rest is None else {"rest": rest}))
     boxes, rest = found["boxes"], found.pop("rest", None)
@@ -44,6 +53,13 @@ def _candidates(x: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor, Tensor, Tens
     scores = scores * x[..., 4] if recipe.head == "anchors" else scores
     boxes = x[..., :4] if recipe.task == "obb" else _corners(x)
     return boxes, scores, labels, x[..., end:] if x.shape[2] != end else None
+
+
+def _class_scores(x: Tensor, recipe: Recipe) -> Tensor:
+    """(n, candidates, classes)"""
+    if recipe.head == "cells":
+        return x[:, 4 : 4 + recipe.classes].transpose(1, 2)
+    return x[..., 5 : 5 + recipe.classes] * x[..., 4:5]
 
 
 def _corners(x: Tensor) -> Tensor:
@@ -108,12 +124,11 @@ def _by_plugin(x: Tensor, recipe: Recipe, box: Letterbox) -> dict[str, Tensor]:
             "EfficientNMS serves plain detection that needs NMS. Leave out nms_plugin."
         )
     boxes, scores, labels, _ = _candidates(x, recipe)
-    only_best = ops.where(
-        ops.eq(labels[..., None], ops.arange(recipe.classes)), scores[..., None], 0.0
-    )
+    is_best = ops.eq(labels[..., None], ops.arange(recipe.classes))
+    only_best = ops.where(is_best, scores[..., None], 0.0)
     count, boxes, scores, labels = ops.efficient_nms(
         boxes,
-        only_best,
+        _class_scores(x, recipe) if recipe.multi_label else only_best,
         _iou_threshold(recipe),
         recipe.score_threshold,
         recipe.max_count,

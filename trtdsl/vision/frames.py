@@ -34,6 +34,7 @@ def for_frames(
     max_count: int | None = None,
     candidates: int | None = None,
     by_class: bool | None = None,
+    multi_label: bool | None = None,
     nms_plugin: bool | None = None,
 ) -> Network:
     """A network from uint8 frames (n, h, w, 3) to masks, boxes, class scores or new images.

@@ -71,6 +71,25 @@ def read_pages(source: Any, bits: int | None = None) -> Iterator[Array]:
             yield _from_pillow(image, bits)
 
 
+def read_labels(source: Any) -> Array:
+    """A mask, upright and with its values as they are. Those of a palette image are its indices."""
+    from PIL import ImageOps
+
+    with _opened(source) as image:
+        values = np.array(ImageOps.exif_transpose(_checked(image)))
+    if values.ndim == 3:
+        colours = values[..., : 3 if values.shape[2] > 2 else 1]
+        if (colours != colours[..., :1]).any():
+            raise TrtDslError(
+                f"{source} is in colours, which don't tell the classes. Save it as a palette or "
+                "greyscale PNG of class numbers."
+            )
+        values = colours[..., 0]
+    if values.dtype.kind == "f" and (values != values.round()).any():
+        raise TrtDslError(f"{source} has fractions. Save it as a PNG of class numbers.")
+    return (values != 0).astype(np.uint8) if values.dtype == bool else values
+
+
 def count_pages(source: Any) -> int:
     with _opened(source) as image:
         return len(_pages(image))

@@ -184,3 +184,7 @@ class Predictor:
             warn("Every output is between 0 and 1. After a sigmoid, give threshold=0.5.")
         labels = y[0] > recipe.threshold if len(y) == 1 else y.argmax(0)
         return {"mask": np.asarray(labels, np.uint8 if len(y) <= 256 else np.int32)}
+
+
+def recipe_of(predictor: Predictor) -> Recipe:
+    return predictor._recipe

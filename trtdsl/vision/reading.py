@@ -30,13 +30,15 @@ def read_result(arrays: Mapping[str, Array], image: Array, recipe: Recipe) -> Re
         return Picture(image, pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if recipe.task == "classify":
         return Classification(image, arrays["scores"], recipe.names)
-    if not arrays.get("complete", True):
+    if not (complete := bool(arrays.get("complete", True))):
         warn(
             "More boxes passed the score threshold than take part in NMS, so the weakest objects "
             "may be missing. Raise score_threshold or candidates."
         )
     rows = range(int(arrays["count"]))
-    return Detections(image, tuple(_detection(arrays, row, image, recipe) for row in rows))
+    return Detections(
+        image, tuple(_detection(arrays, row, image, recipe) for row in rows), complete
+    )
 
 
 def _detection(arrays: Mapping[str, Array], row: int, image: Array, recipe: Recipe) -> Detection:

@@ -19,7 +19,7 @@ from trtdsl.vision.depth import check_bits
 from trtdsl.vision.letterbox import Letterbox
 
 TASKS = ("semantic", "detect", "segment", "pose", "obb", "classify", "image")
-_SWITCHES = ("bgr", "by_class", "nms_plugin", "softmax")
+_SWITCHES = ("bgr", "by_class", "multi_label", "nms_plugin", "softmax")
 _MAX_SIDE = 16384
 
 
@@ -51,6 +51,8 @@ class Recipe:
     max_count: int = 300
     candidates: int = 1024
     by_class: bool = True
+    multi_label: bool = False
+    """Whether a box is a candidate for each of its classes, and not only for the best."""
     nms_plugin: bool = False
     softmax: bool | None = None
     """Whether a classifier's output needs one."""

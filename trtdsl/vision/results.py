@@ -130,6 +130,8 @@ class Detections:
 
     image: Array = field(repr=False)
     objects: tuple[Detection, ...]
+    complete: bool = field(default=True, repr=False)
+    """False if weaker objects may be missing, as too many boxes passed the score threshold."""
 
     def __len__(self) -> int:
         return len(self.objects)
