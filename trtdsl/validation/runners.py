@@ -24,8 +24,12 @@ def runners_for(
     int8: PathLike | None,
     others: Mapping[str, Network | Engine],
     options: Mapping[str, Any],
+    fit: str,
 ) -> dict[str, Predictor]:
-    """The first is the source. Engines are built without `verify`: their error is the question."""
+    """The first is the source. Engines are built without `verify`: their error is the question.
+
+    `fit` is for a detector that would otherwise trim its canvas, and so need many engines.
+    """
     for precision in precisions:
         check_choice("precision", precision, PRECISIONS)
     if isinstance(model, Engine) and int8:
@@ -34,7 +38,7 @@ def runners_for(
         raise TrtDslError(f"{listing(taken)} is the name of a row already. Choose another.")
     if any(isinstance(each, Engine) for each in (model, *others.values())):
         find_gpu()
-    settings = _settings(model, list(others.values()), options)
+    settings = _settings(model, list(others.values()), options, fit)
 
     def runner(each: Network | Engine, reference: bool, precision: Precision = "fp16") -> Predictor:
         fixed = each.metadata.get("frames")
@@ -60,7 +64,10 @@ def runners_for(
 
 
 def _settings(
-    model: Network | Engine, others: Sequence[Network | Engine], options: Mapping[str, Any]
+    model: Network | Engine,
+    others: Sequence[Network | Engine],
+    options: Mapping[str, Any],
+    fit: str,
 ) -> dict[str, Any]:
     """A model that takes frames has its settings built in, so the rest get those too."""
     head = model.metadata.get("head")
@@ -68,7 +75,7 @@ def _settings(
     settings: dict[str, Any] = {}
     if is_adjustable:
         is_stretched = model.metadata.get("fit") == "stretch"
-        settings = _FOR_MAP | {"fit": "stretch" if is_stretched else "letterbox"}
+        settings = _FOR_MAP | {"fit": "stretch" if is_stretched else fit}
     for framed in (each.metadata for each in (*others[::-1], model) if each.metadata.get("frames")):
         if fixed := sorted(options.keys() - {"names", "bits"}):
             raise TrtDslError(

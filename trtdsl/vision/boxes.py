@@ -68,7 +68,7 @@ def _corners(x: Tensor) -> Tensor:
 
 
 def _in_frame(boxes: Tensor, box: Letterbox) -> Tensor:
-    return box.back(boxes.reshape(*boxes.shape[:2], 2, 2)).flatten(2)
+    return box.back(boxes.reshape(*boxes.shape[:2], 2, 2), clip=box.fit != "val").flatten(2)
 
 
 def _iou_threshold(recipe: Recipe) -> float:

@@ -13,16 +13,20 @@ class Letterbox:
 
     frame: tuple[Size, Size]
     canvas: tuple[int, int]
-    stretches: bool = False
-    """Whether the frame fills the canvas, whatever its proportions."""
+    fit: str = "letterbox"
+    """With "stretch" the frame fills the canvas. "val" is as in Ultralytics' validation: the size is
+    rounded up, the pixels are whole numbers, and boxes aren't cut off at the frame's edge."""
     fill: float = 114.0
 
     def inner(self, axis: int) -> Size:
         """The frame's size on the canvas, to the nearest pixel."""
-        if self.stretches:
+        if self.fit == "stretch":
             return self.canvas[axis]
-        other = self.frame[1 - axis]
-        fitted = (2 * self.frame[axis] * self.canvas[1 - axis] + other) // (2 * other)
+        other, scaled = self.frame[1 - axis], self.frame[axis] * self.canvas[1 - axis]
+        if self.fit == "val":
+            fitted = (scaled + other - 1) // other
+        else:
+            fitted = (2 * scaled + other) // (2 * other)
         return minimum(maximum(fitted, 1), self.canvas[axis])
 
     def margin(self, axis: int) -> Size:
@@ -42,7 +46,8 @@ class Letterbox:
 
         top, bottom = map(along, rows)
         inside = in_rows[:, None, None] & in_columns[:, None]
-        return ops.where(inside, top + (bottom - top) * down[:, None, None], self.fill)
+        resized = top + (bottom - top) * down[:, None, None]
+        return ops.where(inside, ops.round(resized) if self.fit == "val" else resized, self.fill)
 
     def _neighbours(self, axis: int) -> tuple[list[Tensor], Tensor, Tensor]:
         """For each place on the canvas: the frame's two, the second's share, and if it is in."""
@@ -56,8 +61,10 @@ class Letterbox:
     @property
     def gain(self) -> Tensor:
         """The pixels of the canvas in one pixel of the frame; if it stretches, along x and y."""
+        if self.fit == "val":
+            return _point(self.inner(1), self.inner(0)) / _point(*self.frame[::-1])
         down, across = (n / ops.constant(m) for n, m in zip(self.canvas, self.frame, strict=True))
-        return ops.stack([across, down]) if self.stretches else ops.minimum(down, across)
+        return ops.stack([across, down]) if self.fit == "stretch" else ops.minimum(down, across)
 
     def back(self, points: Tensor, clip: bool = True) -> Tensor:
         """Points (..., 2) of the canvas, as x and y in the frame."""

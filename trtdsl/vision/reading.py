@@ -62,7 +62,8 @@ def _detection(arrays: Mapping[str, Array], row: int, image: Array, recipe: Reci
 def _instance_mask(logits: Array, box: list[float], letterbox: Letterbox) -> Array:
     """The logits, which cover the canvas, sampled bilinearly at the pixels inside the box."""
     mask = np.zeros([int(size) for size in letterbox.frame], bool)
-    spans = [np.arange(*np.ceil(box[1 - axis :: 2]).astype(int)) for axis in (0, 1)]
+    edges = np.ceil(np.clip(box, 0, mask.shape[::-1] * 2)).astype(int)
+    spans = [np.arange(*edges[1 - axis :: 2]) for axis in (0, 1)]
     for axis, pixels in enumerate(spans):
         on_canvas = (pixels + 0.5) * int(letterbox.inner(axis)) / mask.shape[axis]
         cells = logits.shape[0]

@@ -38,7 +38,7 @@ class Recipe:
     stride: int = 1
     """What a detector's sizes must be multiples of, or what an engine's tiles are padded to."""
     fit: str = "trimmed"
-    """How a detector's frame gets to `size`: "letterbox", the same "trimmed", or "stretch"."""
+    """How a detector's frame gets to `size`: "letterbox", "trimmed", "val" or "stretch"."""
     fill: float = 114.0
     """The grey of a letterbox, from 0 to 255."""
     mean: Sequence[float] = (0.0,)
@@ -88,7 +88,7 @@ class Recipe:
 
     def _check(self, given: Mapping[str, Any]) -> None:
         check_choice("The model's task", self.task, TASKS)
-        check_choice("fit", self.fit, ("trimmed", "letterbox", "stretch"))
+        check_choice("fit", self.fit, ("trimmed", "letterbox", "val", "stretch"))
         require(_is_number(self.fill) and 0 <= self.fill <= 255, "fill must be 0 to 255.")
         if self.head is not None:
             check_choice("head", self.head, ("anchors", "cells", "end2end", "retinanet"))
@@ -147,7 +147,7 @@ class Recipe:
         if self.size is None:
             raise TrtDslError("Give size, the height and width that the detector is to see.")
         canvas = self.size[0], self.size[1]
-        return Letterbox((frame[0], frame[1]), canvas, self.fit == "stretch", self.fill)
+        return Letterbox((frame[0], frame[1]), canvas, self.fit, self.fill)
 
     def normalised(self, pixels: Any) -> Any:
         """(n, c, h, w) from 0 to 255, as an array or a Tensor, in the model's units."""
