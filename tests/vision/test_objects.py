@@ -29,6 +29,17 @@ def test_the_letterbox_is_ultralytics(size):
     assert np.abs(ours * 255 - LetterBox(640)(image=frame)).max() < 1.5
 
 
+@pytest.mark.parametrize(("size", "inner"), [((1080, 811), (640, 481)), ((333, 500), (427, 640))])
+def test_the_letterbox_of_validation_is_opencvs(size, inner):
+    import cv2
+
+    frame = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+    ours = preparation(models.yolo(yolo("yolov8n")), {"fit": "val"}).evaluate(frame[None])[0]
+    top, left = ((640 - side) // 2 for side in inner)
+    ours = (ours.transpose(1, 2, 0) * 255).round()[top:, left:][: inner[0], : inner[1]]
+    assert (ours == cv2.resize(frame, inner[::-1])).mean() > 0.99
+
+
 @on_both
 def test_the_people_and_the_bus(checkpoints, on_gpu):
     predict = Predictor(models.yolo(checkpoints / "yolov5n-coco.pt"), reference=not on_gpu)

@@ -50,6 +50,8 @@ def validate(
         raise TrtDslError(f"max_drop is from 0 to 1, with 0.01 for one point, not {max_drop!r}.")
     precisions = [precisions] if isinstance(precisions, str) else precisions
     options = {name: value for name, value in options.items() if value is not None}
+    if "classes" in options and "head" not in options:
+        raise TrtDslError("Every class is scored, each by itself too. Leave out classes.")
     fit = "letterbox" if Path(labels or data).suffix.lower() == ".json" else "val"
     runners = runners_for(model, precisions, int8, others or {}, options, fit)
     recipe = recipe_of(next(iter(runners.values())))

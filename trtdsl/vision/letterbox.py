@@ -6,6 +6,9 @@ from trtdsl import ops
 from trtdsl.graph.size import Size, maximum, minimum
 from trtdsl.graph.tensor import Tensor
 
+_STEPS = 2048
+"""OpenCV's bilinear weights have 11 bits."""
+
 
 @dataclass(frozen=True)
 class Letterbox:
@@ -14,8 +17,8 @@ class Letterbox:
     frame: tuple[Size, Size]
     canvas: tuple[int, int]
     fit: str = "letterbox"
-    """With "stretch" the frame fills the canvas. "val" is as in Ultralytics' validation: the size is
-    rounded up, the pixels are whole numbers, and boxes aren't cut off at the frame's edge."""
+    """With "stretch" the frame fills the canvas. "val" is as in Ultralytics' validation: the size
+    is rounded up, the pixels are rounded as by OpenCV, and boxes may pass the frame's edge."""
     fill: float = 114.0
 
     def inner(self, axis: int) -> Size:
@@ -36,6 +39,8 @@ class Letterbox:
         """(n, h, w, c) frames on the canvas, bilinearly. Gathers keep every shape fixed."""
         (rows, down, in_rows), (columns, across, in_columns) = map(self._neighbours, (0, 1))
         pixels = frames.flatten(1, 2)
+        if self.fit == "val":
+            down, across = (ops.round(share * _STEPS) / _STEPS for share in (down, across))
 
         def along(row: Tensor) -> Tensor:
             left, right = (
@@ -46,8 +51,8 @@ class Letterbox:
 
         top, bottom = map(along, rows)
         inside = in_rows[:, None, None] & in_columns[:, None]
-        resized = top + (bottom - top) * down[:, None, None]
-        return ops.where(inside, ops.round(resized) if self.fit == "val" else resized, self.fill)
+        blend = _fixed_point_blend if self.fit == "val" else _blend
+        return ops.where(inside, blend(top, bottom, down[:, None, None]), self.fill)
 
     def _neighbours(self, axis: int) -> tuple[list[Tensor], Tensor, Tensor]:
         """For each place on the canvas: the frame's two, the second's share, and if it is in."""
@@ -70,6 +75,19 @@ class Letterbox:
         """Points (..., 2) of the canvas, as x and y in the frame."""
         moved = (points - _point(self.margin(1), self.margin(0))) / self.gain
         return ops.clamp(moved, 0.0, _point(*self.frame[::-1])) if clip else moved
+
+
+def _blend(top: Tensor, bottom: Tensor, share: Tensor) -> Tensor:
+    return top + (bottom - top) * share
+
+
+def _fixed_point_blend(top: Tensor, bottom: Tensor, share: Tensor) -> Tensor:
+    """OpenCV keeps 7 fractional bits of each row and 2 of each product, and then rounds."""
+    upper, lower = (
+        ops.floor(ops.floor(row * 128) * weight / 32)
+        for row, weight in ((top, 1 - share), (bottom, share))
+    )
+    return ops.floor((upper + lower + 2) / 4)
 
 
 def _point(x: Size, y: Size) -> Tensor:

@@ -24,6 +24,7 @@ from trtdsl.vision.fitting import only_input, recipe_for
 from trtdsl.vision.images import read_image, read_pages
 from trtdsl.vision.reading import Result, read_result
 from trtdsl.vision.recipe import Recipe
+from trtdsl.vision.selection import selected_labels
 from trtdsl.vision.tiles import run_tiled
 
 Run: TypeAlias = Callable[..., dict[str, Array]]
@@ -38,6 +39,7 @@ class Predictor:
 
     `options` are those of `for_frames`, and `bits` as in `read_image`. With `reference`, a Network
     is run by `evaluate`, which needs no GPU. Otherwise its engine is built at the first call.
+    `classes` keeps only those of a detector's objects, by number or by name.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Predictor:
         precision: Precision = "fp16",
         reference: bool = False,
         verify: bool = True,
+        classes: int | str | Iterable[int | str] | None = None,
         **options: Any,
     ) -> None:
         check_choice("precision", precision, PRECISIONS)
@@ -56,7 +59,10 @@ class Predictor:
         self._model, self._precision, self._verify = model, precision, verify
         self._reference = reference
         self._is_framed = bool(model.metadata.get("frames"))
+        if options.get("head") and isinstance(classes, int):  # how many that head has
+            options, classes = options | {"classes": classes}, None
         self._recipe = recipe_for(model, options)
+        self._labels = None if classes is None else selected_labels(classes, self._recipe)
         self._channels = 3 if self._is_framed else int(only_input(ports_of(model)[0], {}).shape[1])
         self._at_own_size = self._recipe.is_dense and not self._recipe.size
         self._can_tile = self._at_own_size and not self._is_framed
@@ -102,7 +108,8 @@ class Predictor:
             if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
                 raise
             raise TrtDslError("There is too little memory for this. Give a smaller size.") from None
-        return read_result({name: array[0] for name, array in arrays.items()}, rgb, recipe)
+        first = {name: array[0] for name, array in arrays.items()}
+        return read_result(first, rgb, recipe, self._labels)
 
     def _canvas(self, frame: Array) -> tuple[int, ...] | None:
         """As in Ultralytics' predict, a YOLO gets only as much padding as its stride needs."""

@@ -1,6 +1,6 @@
 """From the arrays that a network for frames returns to a typed result."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,8 +21,10 @@ from trtdsl.vision.results import (
 Result: TypeAlias = Segmentation | Classification | Detections | Picture
 
 
-def read_result(arrays: Mapping[str, Array], image: Array, recipe: Recipe) -> Result:
-    """`arrays` are those of this one image."""
+def read_result(
+    arrays: Mapping[str, Array], image: Array, recipe: Recipe, labels: Container[int] | None = None
+) -> Result:
+    """`arrays` are those of this one image. With `labels`, other objects are left out."""
     if recipe.task == "semantic":
         return Segmentation(image, arrays["mask"], recipe.names)
     if recipe.task == "image":
@@ -35,7 +37,8 @@ def read_result(arrays: Mapping[str, Array], image: Array, recipe: Recipe) -> Re
             "More boxes passed the score threshold than take part in NMS, so the weakest objects "
             "may be missing. Raise score_threshold or candidates."
         )
-    rows = range(int(arrays["count"]))
+    found = arrays["labels"][: int(arrays["count"])].tolist()
+    rows = [row for row, label in enumerate(found) if labels is None or label in labels]
     return Detections(
         image, tuple(_detection(arrays, row, image, recipe) for row in rows), complete
     )

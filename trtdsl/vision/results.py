@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trtdsl.arrays import Array
+from trtdsl.errors import TrtDslError
 from trtdsl.vision import drawing
+from trtdsl.vision.annotations import coco_entry, run_lengths, yolo_line
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -33,6 +35,10 @@ class Segmentation:
         return {
             "classes": [_entry(int(n), self.names, share=shares[n]) for n in np.flatnonzero(shares)]
         }
+
+    def label_image(self) -> Image:
+        """The mask as a grey image, to save as a PNG. It has 16 bits for over 256 classes."""
+        return _grey(self.mask)
 
     def draw(self) -> Image:
         return drawing.tinted(self.image, self.mask)
@@ -117,10 +123,8 @@ class Detection:
             entry["angle"] = round(self.angle, 4)
         if self.keypoints is not None:
             entry["keypoints"] = self.keypoints.astype(float).round(3).tolist()
-        if self.mask is not None:  # COCO's run lengths: by column, from a run of background
-            edges = np.flatnonzero(np.diff(self.mask.ravel("F"), prepend=False))
-            counts = np.diff([0, *edges, self.mask.size]).tolist()
-            entry["mask"] = {"size": list(self.mask.shape), "counts": counts}
+        if self.mask is not None:
+            entry["mask"] = run_lengths(self.mask)
         return entry
 
 
@@ -145,6 +149,25 @@ class Detections:
     def to_dict(self) -> dict[str, Any]:
         return {"objects": [item.to_dict() for item in self]}
 
+    def to_yolo(self) -> str:
+        """The content of a YOLO label file."""
+        height, width, _ = self.image.shape
+        return "".join(f"{yolo_line(item, width, height)}\n" for item in self)
+
+    def to_coco(self, image_id: int = 1) -> list[dict[str, Any]]:
+        """COCO's results, fit for JSON. `category_id` is the label."""
+        return [coco_entry(item, image_id) for item in self]
+
+    def label_image(self) -> Image:
+        """The masks as a grey image of each label plus one, with the best object on top."""
+        is_deep = any(item.label >= 255 for item in self)
+        labels = np.zeros(self.image.shape[:2], np.uint16 if is_deep else np.uint8)
+        for item in self.objects[::-1]:
+            if item.mask is None:
+                raise TrtDslError("These objects have no masks. Use a segmentation model.")
+            labels[item.mask] = item.label + 1
+        return _grey(labels)
+
     def draw(self) -> Image:
         canvas = drawing.Canvas(self.image)
         for item in self.objects[::-1]:
@@ -156,6 +179,12 @@ class Detections:
                     canvas.dot(x, y, item.label)
             canvas.caption(item.corners.min(0), f"{item.name} {item.score:.2f}", item.label)
         return canvas.picture
+
+
+def _grey(labels: Array) -> Image:
+    from PIL import Image
+
+    return Image.fromarray(labels.astype("uint16") if labels.itemsize > 1 else labels)
 
 
 def _entry(label: int, names: Sequence[str], **figures: float) -> dict[str, Any]:

@@ -104,9 +104,9 @@ class AveragePrecision:
         if not found or not truth:
             return float(bool(found or truth))
         boxes = (np.array([item.box for item in side], float) for side in (found, truth))
-        is_alike = np.equal.outer([x.label for x in found], [x.label for x in truth])
+        is_alike = [[one.label == other.label for other in truth] for one in found]
         overlaps = mask.iou(*boxes, [0] * len(truth)) * is_alike
-        return float(1 - np.concatenate([overlaps.max(0), overlaps.max(1)]).mean())
+        return float(1 - np.r_[overlaps.max(0), overlaps.max(1)].mean())
 
     def draw(self, image: Array, truth: Sequence[Instance]) -> Any:
         canvas = drawing.Canvas(image)
