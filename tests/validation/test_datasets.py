@@ -64,12 +64,12 @@ def test_a_bad_label_is_named_with_its_line(text, problem, tmp_path):
 
 
 def test_classes_are_matched_by_name_or_else_by_order(tmp_path):
-    file = yolo_set(tmp_path, names=["blue", "green", "red"])
+    file = yolo_set(tmp_path, names=["Blue", "green", "red"])
     assert figures(detector(), file)["mAP50"] == 0
     report = validate(detector(["a", "b", "c"]), file, precisions=())
     assert report.rows["source"].overall == BEST
-    assert "matched by their order: 'blue = a'" in report.notes[0]
-    assert validate(detector([]), file, precisions=()).names == ["blue", "green", "red"]
+    assert "matched by their order: 'Blue = a'" in report.notes[0]
+    assert validate(detector([]), file, precisions=()).names == ["Blue", "green", "red"]
     with pytest.raises(TrtDslError, match="4 classes and the model 3"):
         figures(detector(), yolo_set(tmp_path, names=list("wxyz")))
 

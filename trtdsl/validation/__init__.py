@@ -1,7 +1,6 @@
 """Accuracy on a data set: the source model and its engines, side by side."""
 
 import numbers
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from trtdsl.graph.spec import Precision
 from trtdsl.network import Network
 from trtdsl.runtime.cuda import has_gpu
 from trtdsl.validation.datasets import open_dataset
-from trtdsl.validation.datasets.dataset import Dataset, Sample
+from trtdsl.validation.datasets.dataset import Dataset
 from trtdsl.validation.metrics import TASKS
 from trtdsl.validation.metrics.average_precision import CONFIDENT
 from trtdsl.validation.report import Scores, Validation
@@ -59,14 +58,14 @@ def validate(
         raise TrtDslError(f"There is no metric for the task {recipe.task!r}. Use trtdsl compare.")
     dataset = open_dataset(Path(data), recipe, Path(labels) if labels else None, split, ignore)
     if not dataset.is_labelled and len(runners) == 1:
-        lack = "no GPU for an engine" if isinstance(model, Network) else "no other model"
+        lack = "no other model" if has_gpu() else "no GPU for an engine"
         raise TrtDslError(
             f"No labels were found for {data}, and there is {lack}, so nothing can be measured. "
             "Give --labels, or something to compare: --also MODEL, or --int8 FOLDER."
         )
     names = [name_of(n, recipe.names or dataset.names) for n in range(recipe.classes)]
     scoring = Scoring(runners, dataset, names)
-    scoring.run(_with_progress(dataset.samples))
+    scoring.run(dataset.samples)
     if not scoring.images:
         raise TrtDslError(f"None of the images can be read. {scoring.broken[0]}")
 
@@ -96,17 +95,6 @@ def validate(
     return Validation(setting, rows, names, counts, scoring.worst, notes, max_drop)
 
 
-def _with_progress(samples: list[Sample]) -> Iterable[Sample]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, is_quiet = Console(stderr=True), not sys.stderr.isatty()
-    with Progress(
-        console=console, disable=is_quiet, transient=True, redirect_stdout=False
-    ) as progress:
-        yield from progress.track(samples, description="Validating")
-
-
 def _setting(images: str, recipe: Recipe, data: Dataset, first: str) -> str:
     against = (
         "their labels" if data.is_labelled else f"the {first}'s results, as there are no labels"
@@ -120,6 +108,8 @@ def _setting(images: str, recipe: Recipe, data: Dataset, first: str) -> str:
 
 
 def _notes(recipe: Recipe, data: Dataset) -> Iterable[str]:
+    if recipe.task == "segment" and data.is_yolo and data.has_outlines:
+        yield "Masks are scored in the image's own pixels. Ultralytics' val uses a quarter scale."
     if recipe.task == "pose":
         yield "Only the boxes are scored, not the keypoints."
     if recipe.task == "segment" and data.is_labelled and not data.has_outlines:

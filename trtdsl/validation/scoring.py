@@ -3,7 +3,7 @@
 import statistics
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.arrays import Array
@@ -30,11 +30,19 @@ class Scoring:
         self.worst: list[Case] = []
         self.images = 0
 
-    def run(self, samples: Iterable[Sample]) -> None:
+    def run(self, samples: Sequence[Sample]) -> None:
         """Images are decoded on threads, but the models take turns, so that each is timed alone."""
-        with warnings.catch_warnings():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        bar = Progress(
+            console=console, disable=not console.is_terminal, transient=True, redirect_stdout=False
+        )
+        with bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "More boxes passed", TrtDslWarning)
-            for loaded in overlapped(self._load, samples, 2):
+            images = overlapped(self._load, samples, 2)
+            for loaded in bar.track(images, len(samples), description="Validating"):
                 if isinstance(loaded, str):
                     self.broken.append(loaded)
                 else:

@@ -20,13 +20,12 @@ def coco_dataset(file: Path, folder: Path | None, classes: Classes) -> Dataset:
     with _blaming(f"{file}, in its categories"):
         categories = sorted((item["id"], str(item["name"])) for item in content["categories"])
     places = {key: place for place, (key, _) in enumerate(categories)}
-    with _blaming(f"{file}, in its images"):
-        images = {
-            item["id"]: (item["file_name"].replace("\\", "/"), _size(item))
-            for item in content["images"]
-        }
-        if len(images) != len(content["images"]):
-            raise ValueError("two have the same id")
+    images: dict[Any, tuple[str, list[int]]] = {}
+    for number, item in enumerate(content["images"], 1):
+        with _blaming(f"{file}, image {number}"):
+            if item["id"] in images:
+                raise ValueError(f"another image has its id {item['id']!r} too")
+            images[item["id"]] = item["file_name"].replace("\\", "/"), _size(item)
     found: dict[Any, list[Instance]] = {key: [] for key in images}
     for number, item in enumerate(content["annotations"], 1):
         known = f" (id {item['id']})" if isinstance(item, dict) and "id" in item else ""
@@ -70,12 +69,16 @@ def _blaming(place: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise TrtDslError(f"{place}: {error} is missing. Add it.") from None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise TrtDslError(f"{place}: {error}. Mend it.") from None
 
 
 def _size(image: dict[str, Any]) -> list[int]:
-    return [int(image["height"]), int(image["width"])]
+    size = [image["height"], image["width"]]
+    try:
+        return list(map(int, size))
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"its height and width, {size}, aren't numbers") from None
 
 
 def _instance(item: dict[str, Any], label: int, size: list[int]) -> Instance:

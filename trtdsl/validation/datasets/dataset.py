@@ -52,19 +52,20 @@ class Classes:
         self, given: Sequence[str], source: Path, notes: list[str], used: set[int] | None = None
     ) -> dict[int, int]:
         """The model's class for each of a data set's that is `used`: by name, or else by order."""
-        own = list(self.names) or [str(label) for label in range(self.count)]
+        own = [name.casefold() for name in self.names] or list(map(str, range(self.count)))
+        theirs = [name.casefold() for name in given]
         wanted = range(len(given)) if used is None else sorted(used)
-        strangers = [given[n] for n in wanted if own.count(given[n]) != 1]
-        if list(given) != own and not strangers:
-            return {n: own.index(given[n]) for n in wanted}
+        strangers = [given[n] for n in wanted if own.count(theirs[n]) != 1]
+        if theirs != own and not strangers:
+            return {n: own.index(theirs[n]) for n in wanted}
         if len(given) != self.count:
             raise TrtDslError(
                 f"{source} has {len(given)} classes and the model {self.count}, and none of the "
                 f"model's is called {listing(strangers)}. Check that the two belong together, or "
                 "give the model's classes the data set's names with --names."
             )
-        if self.names and list(given) != own:
-            pairs = [f"{a} = {b}" for a, b in zip(given, own, strict=True) if a != b]
+        if self.names and theirs != own:
+            pairs = [f"{a} = {b}" for a, b in zip(given, self.names, strict=True) if a != b]
             notes.append(
                 f"The names in {source} aren't the model's, so classes are matched by their "
                 f"order: {listing(pairs, 3)}."

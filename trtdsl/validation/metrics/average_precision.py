@@ -112,7 +112,7 @@ class AveragePrecision:
         canvas = drawing.Canvas(image)
         for item in truth:
             left, top, width, height = item.box
-            corners = np.add([[0, 0], [width, 0], [width, height], [0, height]], (left, top))
+            corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (width, height) + (left, top)
             canvas.outline(corners, item.label)
             canvas.caption((left, top), self._names[item.label], item.label)
         return canvas.picture
