@@ -1,5 +1,6 @@
 """A UNet drawn at random: its architecture, its habits, its names and the order of its keys."""
 
+import itertools
 import random
 import string
 
@@ -48,7 +49,10 @@ class Drawn(nn.Module):
         self.rank, depth = pick([1, 2, 2, 2, 3]), pick([1, 2, 2, 3, 3, 4])
         self.depth = min(depth, 2) if self.rank == 3 else depth
         self.convs, self.kernel = pick([1, 2, 2, 2, 3]), pick([3, 3, 3, 5])
-        self.norm_kind, self.act = pick(["batch", "batch", "group", "instance", "bare", None]), pick(ACTIVATIONS)
+        self.norm_kind, self.act = (
+            pick(["batch", "batch", "group", "instance", "bare", None]),
+            pick(ACTIVATIONS),
+        )
         self.has_bias, self.is_residual = pick([True, False]), pick([False, False, True])
         self.padding_mode = pick(["zeros", "zeros", "zeros", "reflect", "replicate"])
         self.down_kind = pick(["max", "max", "avg", "stride", "conv"])
@@ -60,11 +64,18 @@ class Drawn(nn.Module):
         is_gated, has_heads = pick([False] * 4 + [True]), pick([False] * 4 + [True])
         growth = pick([lambda n: 8 * 2**n, lambda n: 8 * 2**n, lambda n: 8 + 4 * n, lambda n: 12])
         widths = [growth(n) for n in range(self.depth + 1)]
-        self.channels, classes = pick([1, 3]), pick([2, 3, 7] if self.final == "softmax" else [1, 2, 7])
+        self.has_one_width = len(set(widths)) == 1
+        self.channels, classes = (
+            pick([1, 3]),
+            pick([2, 3, 7] if self.final == "softmax" else [1, 2, 7]),
+        )
 
         self.first = Block(self, self.channels, widths[0])
-        lists = {name: nn.ModuleList() for name in ("downs", "encoders", "ups", "gates", "decoders", "heads")}
-        for a, b in zip(widths, widths[1:], strict=False):
+        lists = {
+            name: nn.ModuleList()
+            for name in ("downs", "encoders", "ups", "gates", "decoders", "heads")
+        }
+        for a, b in itertools.pairwise(widths):
             lists["downs"] += [self.conv(a, a, 3, 2)] if self.down_kind == "conv" else []
             lists["encoders"].append(Block(self, a, b, 2 if self.down_kind == "stride" else 1))
         for a, b in zip(widths[:0:-1], widths[-2::-1], strict=True):

@@ -1,5 +1,6 @@
 """UNets as people write them for themselves: each with its own names, order and habits."""
 
+import itertools
 import warnings
 from collections import OrderedDict
 
@@ -465,7 +466,7 @@ class OwnSteps(nn.Module):
                     "after": twice(2 * a, a, None, nn.PReLU),
                 }
             )
-            for a, b in zip(widths, widths[1:], strict=False)
+            for a, b in itertools.pairwise(widths)
         )
         self.middle = twice(widths[-1], widths[-1], None, nn.PReLU)
 
@@ -488,7 +489,9 @@ class Nested(nn.Module):
         a, b, is_bottom = *widths[:2], len(widths) == 2
         down = [nn.Conv2d(a, b, 4, 2, 1, bias=False)]
         up = [nn.ReLU(), nn.ConvTranspose2d(b if is_bottom else 2 * b, a, 4, 2, 1, bias=is_top)]
-        down = down if is_top else [nn.LeakyReLU(0.2), *down, *[nn.BatchNorm2d(b)] * (not is_bottom)]
+        down = (
+            down if is_top else [nn.LeakyReLU(0.2), *down, *[nn.BatchNorm2d(b)] * (not is_bottom)]
+        )
         inner = [] if is_bottom else [Nested(widths[1:], False)]
         self.model = nn.Sequential(*down, *inner, *up, nn.Tanh() if is_top else nn.BatchNorm2d(a))
         self.is_top = is_top
@@ -504,7 +507,7 @@ class Uneven(nn.Module):
         super().__init__()
 
         def stack(*widths):
-            pairs = zip(widths, widths[1:], strict=False)
+            pairs = itertools.pairwise(widths)
             return nn.Sequential(*(m for p in pairs for m in (nn.Conv2d(*p, 3, 1, 1), nn.ReLU())))
 
         self.fine, self.medium, self.coarse = stack(3, 8), stack(8, 16, 16), stack(16, 24, 24, 24)

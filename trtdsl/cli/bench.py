@@ -21,6 +21,7 @@ def bench(
     tf32: o.Tf32 = True,
     runs: Annotated[int, typer.Option(min=1, help="How many times to run it.")] = 100,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
@@ -30,7 +31,7 @@ def bench(
     if is_engine(model):
         engine = load_engine(model)
     else:
-        net = open_network(model, weights, entry, strict, options)
+        net = open_network(model, weights, entry, strict, options, example)
         engine = net.build_engine(shapes, precision, tf32=tf32)
     inputs = usual_inputs(executor_of(engine), shapes)
     print(f"{engine} on {gpu.name}, at {', '.join(show(x.shape) for x in inputs.values())}")

@@ -62,6 +62,7 @@ def build(
         int, typer.Option(help="From 0 to 5: how long classic TensorRT looks for fast kernels.")
     ] = 3,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
@@ -75,8 +76,8 @@ def build(
     settings = o.parse_frame_options(frame_options)
     check_options(settings.keys() - ({"method", "percentile", "skip"} if int8 else set()))
     samples = image_files(int8) if int8 and int8.is_dir() else [int8]
-    with Inputs(file_of(model), weights, refit, *samples).reading(output):
-        net = open_network(model, weights, entry, strict, options)
+    with Inputs(file_of(model), weights, example, refit, *samples).reading(output):
+        net = open_network(model, weights, entry, strict, options, example)
     start = time.perf_counter()
     net = quantize(net, int8, **settings) if int8 else net
     net = with_frames(net, settings) if frames or (settings and not int8) else net

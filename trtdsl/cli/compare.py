@@ -9,7 +9,7 @@ import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.protection import Inputs
-from trtdsl.cli.sources import file_of, open_module, open_network
+from trtdsl.cli.sources import file_of, open_model, open_module
 from trtdsl.compare import compare as run_comparison
 from trtdsl.errors import TrtDslError
 
@@ -41,6 +41,7 @@ def compare(
     html: Annotated[Path | None, typer.Option(help="Write the report as a page.")] = None,
     json: Annotated[Path | None, typer.Option(help="Write the report as JSON.")] = None,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
@@ -48,17 +49,19 @@ def compare(
 ) -> None:
     if html and json and os.path.realpath(html) == os.path.realpath(json):
         raise TrtDslError(f"--html and --json are both {html}. Give two paths.")
-    given = Inputs(file_of(model), module and file_of(module), weights, onnx, plan, *inputs or ())
+    given = Inputs(
+        file_of(model), module and file_of(module), weights, example, onnx, plan, *inputs or ()
+    )
     with given.reading(html, json):
-        net = open_network(model, weights, entry, strict, options)
-        trained = module and open_module(module)
+        net, own = open_model(model, weights, entry, strict, options, example)
+        trained = open_module(module) if module else own
     data = [_array(path) if path.suffix.lower() == ".npy" else path for path in inputs or ()]
     if len(data) > 1 and any(isinstance(item, Path) for item in data):
         raise TrtDslError("Give one image, or a .npy file for each of the network's inputs.")
     file = model if Path(model).suffix.lower() == ".onnx" else None
     report = run_comparison(
         net,
-        file if module is None else trained,
+        file if trained is None else trained,
         inputs=data[0] if len(data) == 1 else tuple(data) or None,
         shape=o.parse_shapes(shape),
         precision=precision,

@@ -26,11 +26,20 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A checkpoint, a saved network, a bundle, or FILE.py[:FUNCTION].",
+        help="A checkpoint or a model file, a saved network, a bundle, or FILE.py[:NAME]. That "
+        "runs the file, and calls its function or PyTorch class of that name.",
     ),
 ]
 WeightsFile = Annotated[
     Path | None, typer.Option("--weights", help="The checkpoint for a model in a Python file.")
+]
+ExampleFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--example",
+        metavar="FILE.npz",
+        help="An input x and the model's own output y, which settle what the weights can't tell.",
+    ),
 ]
 Entry = Annotated[
     str | None, typer.Option(help="Which of the checkpoint's models to take, such as 'ema'.")
@@ -41,7 +50,9 @@ Strict = Annotated[
 ModelOptions = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="NAME=VALUE", help="An option of the model, such as align_corners=False."
+        "--set",
+        metavar="NAME=VALUE",
+        help="An option of the model, such as align_corners=False, or an argument of its class.",
     ),
 ]
 FrameOptions = Annotated[

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from trtdsl.cli import options as o
+from trtdsl.cli.label_files import LabelFiles
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.result_files import is_result, write_result
 from trtdsl.cli.sources import file_of, is_engine, open_network
@@ -18,6 +19,7 @@ from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.overlap import overlapped
 from trtdsl.vision import Predictor
 from trtdsl.vision.images import count_pages, files_in, has_image_ending
+from trtdsl.vision.predictor import recipe_of
 from trtdsl.vision.recipe import check_options
 
 
@@ -33,8 +35,15 @@ def predict(
         Path | None,
         typer.Option(help="Class names: a data.yaml, or a text file with one to a line."),
     ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Keep only these objects, such as person,bus or 0,5.")
+    ] = None,
+    save: Annotated[
+        list[str] | None, typer.Option(help="Also write yolo, coco or masks. May be repeated.")
+    ] = None,
     verify: o.Verify = True,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
@@ -44,32 +53,35 @@ def predict(
     check_options(settings)
     if names:
         settings["names"] = class_names(names)
-    inputs = Inputs(file_of(model), weights, names, *jobs)
+    if classes is not None:
+        settings["classes"] = classes
+    inputs = Inputs(file_of(model), weights, example, names, *jobs)
     if is_engine(model):
-        if options or weights or entry:
+        if options or weights or entry or example:
             raise TrtDslError(
-                "--set, --weights and --entry can't change an engine. Build it again."
+                "--set, --weights, --example and --entry can't change an engine. Build it again."
             )
         find_gpu()
         predictor = Predictor(load_engine(model), **settings)
     else:
         with inputs.reading():
-            net = open_network(model, weights, entry, strict, options)
+            net = open_network(model, weights, entry, strict, options, example)
         if not has_gpu():
             warn("There is no GPU, so these results come from the PyTorch reference on the CPU.")
         predictor = Predictor(
             net, precision=precision, reference=not has_gpu(), verify=verify, **settings
         )
+    labels = LabelFiles(save or (), output, recipe_of(predictor), inputs)
     print(f"Preprocessing: {predictor.preprocessing}")
 
     def run(path: Path) -> str | TrtDslError:
         try:
             if (count := count_pages(path)) == 1:
-                return write_result(predictor(path), path, jobs[path], inputs)
+                return write_result(predictor(path), path, jobs[path], inputs, labels)
             lines = [f"{count} pages"]
             for page, result in enumerate(predictor.pages(path), 1):
                 stem = Path(f"{jobs[path]}.page{page:0{len(str(count))}}")
-                lines.append(write_result(result, path, stem, inputs, page))
+                lines.append(write_result(result, path, stem, inputs, labels, page))
             return "\n  ".join(lines)
         except TrtDslError as error:
             return error
@@ -83,6 +95,7 @@ def predict(
         file = sys.stderr if failed else sys.stdout
         encoding = file.encoding or "utf-8"
         print(line.encode(encoding, "replace").decode(encoding), file=file)
+    labels.finish()
     if failures:
         raise TrtDslError(
             f"{failures} of the {len(jobs)} images failed. The others are in {output}."

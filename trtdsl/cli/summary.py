@@ -8,8 +8,9 @@ def summary(
     model: o.Model,
     shape: o.Shape = None,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
 ) -> None:
-    open_network(model, weights, entry, strict, options).summary(o.parse_shapes(shape))
+    open_network(model, weights, entry, strict, options, example).summary(o.parse_shapes(shape))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,25 @@ def _export(module: Any, example: Any, varying: Axes) -> Any:
         leaves[place] = x = leaves[place].detach().repeat([1 + (size == 1) for size in sizes])
         shapes[x] = {dim: torch.export.Dim.AUTO for dim, size in enumerate(sizes) if size}
     args, kwargs = pytree.tree_unflatten(leaves, nesting)
-    with for_inference(module):  # or one attempt would leave its fake tensors to the next
+    # Without for_inference, one attempt would leave its fake tensors to the next.
+    with for_inference(module), _pooling_any_length() if varying else nullcontext():
         return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
+
+
+def _pooling_any_length() -> Any:
+    """PyTorch's max_pool1d fixes the length in an export, where max_pool2d doesn't."""
+    functions = torch.nn.functional
+
+    def pool(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, **more: Any) -> Any:
+        pairs = [(1, size), (1, stride or size), (0, padding), (1, dilation)]
+        window: Any = [(first, int(np.ravel(own)[0])) for first, own in pairs]
+        return functions.max_pool2d(x.unsqueeze(-2), *window, **more).squeeze(-2)
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return (pool if func is functions.max_pool1d else func)(*args, **kwargs or {})
+
+    return Mode()
 
 
 def _misfits(program: Any, varying: Axes) -> Iterator[tuple[int, int]]:

@@ -43,5 +43,8 @@ def load(
         and is_saved_network(weights)
     ):
         return checked(load_network(weights), example)
-    layouts, options = [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS], options | {"example": example}
+    layouts, options = (
+        [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS],
+        options | {"example": example},
+    )
     return build("model", layouts, weights, options, strict, structure.layout_of)

@@ -39,7 +39,8 @@ def build(
         raise _unknown(family, layouts, whole)
     if module is not None and live.has_forward(module) and not (is_own and given):
         if is_own:
-            return checked(live.imported_unknown(module, example and example.x.shape), example)
+            shape = example.x.shape if example else None
+            return checked(live.imported_unknown(module, shape), example)
         return checked(_as_forward_has_it(module, list(found.values()), given, strict), example)
 
     models = list(found) or _averages_and_others(whole)

@@ -81,8 +81,8 @@ def _beyond(y: Array, x: Array) -> Array:
     if y.shape != x.shape or not np.isfinite(y).all():
         return y
     rows, columns = (np.moveaxis(each, 1, -1) for each in (_centred(x), y))
-    flat = (each.reshape(-1, x.shape[1]) for each in (rows, columns))
-    return np.moveaxis(columns - rows @ np.linalg.lstsq(*flat, rcond=None)[0], -1, 1)
+    a, b = (each.reshape(-1, x.shape[1]) for each in (rows, columns))
+    return np.asarray(np.moveaxis(columns - rows @ np.linalg.lstsq(a, b, rcond=None)[0], -1, 1))
 
 
 def _bands(x: Array) -> list[Array]:
@@ -116,7 +116,7 @@ def _saved(path: Any) -> tuple[Array, list[Array]]:
     how = "Write it with np.savez(path, x=x, y=y)."
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > _MAX_BYTES:
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MAX_BYTES:
                 raise TrtDslError(f"{path} holds over 2 GiB. Give a smaller example.")
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as problem:

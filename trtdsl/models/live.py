@@ -29,7 +29,11 @@ from trtdsl.weights.wrappers import parts_of
 _NO_FORWARD = ("_forward_unimplemented", "LightningModule.forward")
 _LARGE = 4096
 _LEAST_SIDES = {1: (96,), 2: (64, 96), 3: (8, 16, 16)}
-_TRIAL_SIDES = {1: [(256,), (4096,)], 2: [(64, 96), (256, 256)], 3: [(16, 32, 32), (96, 96, 96)]}
+_TRIAL_SIDES: dict[int, list[tuple[int, ...]]] = {
+    1: [(256,), (4096,)],
+    2: [(64, 96), (256, 256)],
+    3: [(16, 32, 32), (96, 96, 96)],
+}
 """The second is for deep models, and those with no padding."""
 
 

@@ -105,7 +105,12 @@ class _Climb:
             if self.best is not before:
                 self.climb(self.best, math.inf)
             if self.best.score < 0.8 * score:
-                start, count, score, forced = self.seconds(), len(self.tried), self.best.score, set()
+                start, count, score, forced = (
+                    self.seconds(),
+                    len(self.tried),
+                    self.best.score,
+                    set(),
+                )
 
     def climb(self, base: Trial, rank: float, held: Collection[str] = ()) -> None:
         turns, seen = Counter[str](), {_key(base.options)}
@@ -119,7 +124,9 @@ class _Climb:
             ]
             if not fresh:
                 return
-            move, options = min(fresh, key=lambda m: (1 + m[0].rank) * (1 + turns[_key(m[0].patch)]))
+            move, options = min(
+                fresh, key=lambda m: (1 + m[0].rank) * (1 + turns[_key(m[0].patch)])
+            )
             turns[_key(move.patch)] += 1
             seen.add(_key(options))
             if _merit(trial := self.attempt(options)) < _merit(base):

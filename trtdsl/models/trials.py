@@ -91,7 +91,11 @@ class Trials:
         if trial.error == math.inf:
             trial.problem = f"It has {len(results)} outputs, which aren't like the example's."
         pairs = [(a, b) for a, b in zip(results, expected, strict=False) if a.shape == b.shape]
-        likeness = np.mean([unlikeness(a, b, self.example.x) for a, b in pairs] or [2]) if trial.error else 0
+        likeness = (
+            np.mean([unlikeness(a, b, self.example.x) for a, b in pairs] or [2])
+            if trial.error
+            else 0
+        )
         trial.score = float(likeness) + (0.1 * min(trial.error, 1) if not trial.problem else 0.3)
         return trial
 

@@ -138,10 +138,10 @@ def _from_model(
 
     prefix = wrapper_prefix(list(tensors))
     metadata = with_surroundings(metadata, modules, prefix)
-    tensors = resolve_weights(unwrap(tensors, prefix))
+    tensors = resolve_weights(stored := unwrap(tensors, prefix))
     modules = {
         path: info
         for path, info in unwrap(modules, prefix).items()
         if "parametrizations" not in path.split(".")
     }
-    return Weights(Checkpoint(label, tensors, modules, metadata, prefix))
+    return Weights(Checkpoint(label, tensors, modules, metadata, prefix, stored))

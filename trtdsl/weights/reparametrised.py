@@ -49,4 +49,8 @@ def resolve_weights(tensors: Mapping[str, Array]) -> dict[str, Array]:
                         "parametrisation in PyTorch and save the model again."
                     ) from None
                 resolved[f"{owner}weight"] = weight.astype(np.float32)
-    return resolved
+    places = {key.rpartition(".")[0]: None for key in tensors}
+    order = {owner.split(".parametrizations.")[0]: index for index, owner in enumerate(places)}
+    is_moved = resolved.keys() != tensors.keys()  # and the order of layers tells a UNet's structure
+    keys = sorted(resolved, key=lambda key: order.get(key.rpartition(".")[0], 0) * is_moved)
+    return {key: resolved[key] for key in keys}

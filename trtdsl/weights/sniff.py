@@ -40,7 +40,8 @@ def _check_zip(path: Path) -> None:
     if "constants.pkl" in names:
         raise TrtDslError(
             f"{path} is a TorchScript file, which holds code. If you trust it, save its weights "
-            "with torch.save(torch.jit.load(path).state_dict(), new_path) and use those."
+            "with torch.save(torch.jit.load(path).state_dict(), new_path) and use those. "
+            "For the whole model, export its module with torch.export.save, as a .pt2 file."
         )
     if "data.pkl" not in names:
         raise TrtDslError(

@@ -32,6 +32,8 @@ class Checkpoint:
     metadata: Mapping[str, Any]
     path: list[str] = field(default_factory=list)
     """The prefix that was dropped from the keys."""
+    stored: Mapping[str, Array] = field(default_factory=dict)
+    """The tensors as the file has them, before weight norm and its kin were resolved."""
     used: set[str] = field(default_factory=set)
     ignored: set[str] = field(default_factory=set)
     """Keys that inference doesn't need."""

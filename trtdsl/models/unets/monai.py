@@ -83,7 +83,9 @@ def _near(strides: Sequence[Ints], w: Weights) -> list[Sequence[Ints]]:
     """The strides with one level's changed, or those of all."""
     is_3d = any(x.ndim == 5 for x in checkpoint_of(w).tensors.values())
     steps: list[Ints] = [2, 1, *([(2, 2, 1), (1, 2, 2)] if is_3d else [(2, 1), (1, 2)]), 4]
-    changed = [(*strides[:i], step, *strides[i + 1 :]) for step in steps for i in range(len(strides))]
+    changed = [
+        (*strides[:i], step, *strides[i + 1 :]) for step in steps for i in range(len(strides))
+    ]
     return [*changed, *((step,) * len(strides) for step in steps)]
 
 

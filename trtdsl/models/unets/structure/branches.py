@@ -10,7 +10,7 @@ from trtdsl.models.unets.structure.inventory import (
     closeness,
     likeness,
     natural,
-    role,
+    role_of,
     shared_modules,
 )
 
@@ -43,7 +43,9 @@ class Branches:
         """Layers of one gate or one residual block are usually in one module."""
         loose = [(gate.first.name, gate.score.name) for gate in self.gates]
         loose += [(c.name, main) for main, c in self.shortcuts.items() if not _is_named(c, main)]
-        twins = [c for main, c in self.shortcuts.items() if not (c.is_pointwise or _is_named(c, main))]
+        twins = [
+            c for main, c in self.shortcuts.items() if not (c.is_pointwise or _is_named(c, main))
+        ]
         return 0.5 * sum(not shared_modules(*pair) for pair in loose) + 0.7 * len(twins)
 
     @property
@@ -59,11 +61,11 @@ def possible_branches(layers: Inventory) -> Iterator[Branches]:
     for count in sorted({len(gates), max(len(gates) - 1, 0), 0}, reverse=True):
         taken = Branches(tuple(gates[:count]), {}).names
         pairs = _shortcuts([conv for conv in plain if conv.name not in taken], layers.order)
-        roles = list(dict.fromkeys(role(conv.name) for conv in pairs.values()))
+        roles = list(dict.fromkeys(role_of(conv.name) for conv in pairs.values()))
         named = {name for name, conv in pairs.items() if _is_named(conv, name)}
         subsets = [set(), set(pairs), named, {k for k, v in pairs.items() if v.is_pointwise}]
         for left_out in roles if len(roles) <= _MOST_ROLES else ():
-            subsets.append({name for name, conv in pairs.items() if role(conv.name) != left_out})
+            subsets.append({name for name, conv in pairs.items() if role_of(conv.name) != left_out})
         for subset in dict.fromkeys(map(frozenset, subsets)):
             yield Branches(tuple(gates[:count]), {k: v for k, v in pairs.items() if k in subset})
 
@@ -75,7 +77,7 @@ def _nearness(a: Conv, b: Conv, order: list[str]) -> tuple[int, ...]:
 
 def _gates(convs: list[Conv], order: list[str]) -> list[Gate]:
     """The most closely knit first. A head of one class has a score's shape, so may come last."""
-    free, found = [conv for conv in convs if max(conv.kernel) <= 2], []
+    free, found = [conv for conv in convs if max(conv.kernel) <= 2], list[Gate]()
     while True:
         options = []
         for score in (conv for conv in free if conv.outputs == 1 and conv.is_pointwise):
@@ -98,7 +100,9 @@ def _shortcuts(convs: list[Conv], order: list[str]) -> dict[str, Conv]:
     """Each goes with the nearest convolution that takes the same input."""
     pairs = [(a, b) for a in convs for b in convs if _may_go_round(a, b, convs, order)]
     pairs.sort(key=lambda p: natural(p[1].name))
-    pairs.sort(key=lambda p: (_nearness(*p, order)[:2], _is_named(p[0], p[1].name)), reverse=True)
+    pairs.sort(
+        key=lambda p: (_nearness(p[0], p[1], order)[:2], _is_named(p[0], p[1].name)), reverse=True
+    )
     found: dict[str, Conv] = {}
     taken: set[str] = set()
     for shortcut, main in pairs:
@@ -111,7 +115,7 @@ def _shortcuts(convs: list[Conv], order: list[str]) -> dict[str, Conv]:
 def _may_go_round(shortcut: Conv, main: Conv, convs: list[Conv], order: list[str]) -> bool:
     if shortcut is main or shortcut.inputs != main.inputs or main.is_even:
         return False
-    if shortcut.kernel == main.kernel and role(shortcut.name) == role(main.name):
+    if shortcut.kernel == main.kernel and role_of(shortcut.name) == role_of(main.name):
         return False
     if shortcut.outputs != main.outputs:  # as where a block widens in two steps
         block = [c for c in convs if shared_modules(c.name, main.name) == main.name.count(".")]

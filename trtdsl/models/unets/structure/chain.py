@@ -71,7 +71,9 @@ class _Tree:
             siblings = self.children[new[:d]]
             at = siblings.index(old[: d + 1]) if last and d == depth else -1
             later = [each for each in siblings[at + 1 :] if self.under[each] & left]
-            earlier = [each for each in siblings[: at if at >= 0 else None] if self.under[each] & left]
+            earlier = [
+                each for each in siblings[: at if at >= 0 else None] if self.under[each] & left
+            ]
             is_ordered = self.words_have_order or isinstance(new[d], int)
             if new[: d + 1] in later[:1]:
                 continue
@@ -130,9 +132,9 @@ def _following(
         if not bit & partial.left:
             continue
         reach = partial.reach
-        if last and conv.inputs != last.outputs:
-            if (reach := earlier.get(conv.inputs - last.outputs)) is None:
-                continue
+        skip = conv.inputs - last.outputs if last else 0
+        if skip and (reach := earlier.get(skip)) is None:
+            continue
         cost = tree.step(last.name if last else None, conv.name, partial.left)
         step = _kind_of_step(last.name if last else "", conv.name)
         cost = cost * _REPEATED if step in partial.steps else cost + _NEW
@@ -154,7 +156,9 @@ def _kind_of_step(*names: str) -> tuple[object, ...]:
     """The first number in a name is its level's, so only the difference of those counts."""
     parts = [re.split(r"(\d{1,9})", name, maxsplit=1) for name in names]
     a, b = (int(each[1]) if each[1:] else None for each in parts)
-    rests = [re.sub(rf"(?<=[a-z]){n}(?=[a-z_])", "", p[-1]) for p, n in zip(parts, (a, b), strict=True)]
+    rests = [
+        re.sub(rf"(?<=[a-z]){n}(?=[a-z_])", "", p[-1]) for p, n in zip(parts, (a, b), strict=True)
+    ]
     (first, _, own), (second, _, next_one) = (name.rpartition(".") for name in names)
     if first == second != "" and not own.isdecimal() and not re.search(r"\d.*\d", own):
         return own, next_one  # all blocks of one class run their layers in one order
@@ -172,7 +176,9 @@ def _ended(
 ) -> Chain | None:
     head, widths = partial.convs[-1], {conv.outputs for conv in partial.convs[:-1]}
     rest = {conv.name: conv for bit, conv in readings[::-1] if bit & partial.left}
-    sides = [c for c in rest.values() if c.outputs == head.outputs < c.inputs and c.inputs in widths]
+    sides = [
+        c for c in rest.values() if c.outputs == head.outputs < c.inputs and c.inputs in widths
+    ]
     unused = tuple(name for name, conv in rest.items() if conv not in sides)
     if unused and not is_stuck:
         return None

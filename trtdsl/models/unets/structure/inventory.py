@@ -57,7 +57,7 @@ def inventory(w: Weights) -> Inventory:
     w = fresh_copy(w)  # so that looking at a tensor doesn't count as using it
     keys = [key for key in w if not is_for_training(key, {})]
     owners = list(dict.fromkeys(key.rpartition(".")[0] for key in keys))
-    convs, norms, prelus = {}, {}, {}
+    convs, norms, prelus = {}, dict[str, int](), dict[str, int]()
     for name in filter(None, owners):
         shapes = {key: w[f"{name}.{key}"].shape for key in _KEYS if f"{name}.{key}" in w}
         shape = shapes.get("weight", shapes.get("running_mean", ()))
@@ -75,7 +75,11 @@ def inventory(w: Weights) -> Inventory:
     return Inventory(
         {name: readings for name, readings in convs.items() if name not in aliases},
         {name: width for name, width in norms.items() if name not in aliases},
-        {name: width if width > 1 else None for name, width in prelus.items() if name not in aliases},
+        {
+            name: width if width > 1 else None
+            for name, width in prelus.items()
+            if name not in aliases
+        },
         sorted(order, key=natural) if is_sorted else order,
         is_sorted,
         aliases,
@@ -94,7 +98,7 @@ def natural(name: str) -> list[tuple[bool, int | str]]:
     return [(isinstance(token, str), token) for token in tokens(name)]
 
 
-def role(name: str) -> str:
+def role_of(name: str) -> str:
     """What the same layer of another block has in common with this one."""
     return re.sub(r"\d+", "", name)
 

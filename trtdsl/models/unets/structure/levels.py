@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trtdsl.models.unets.structure.chain import Chain
-from trtdsl.models.unets.structure.inventory import Conv, closeness, natural, role
+from trtdsl.models.unets.structure.inventory import Conv, closeness, natural, role_of
 
 DOWNS = ("pool", "stride", "conv")
 UPS = ("transposed", "resize", "resize_conv", "conv_resize")
@@ -51,6 +51,29 @@ class Wiring:
     def repeats(self) -> bool:
         """Whether it has to run a block twice, so that the model may well do so more often."""
         return any(a.encoder == b.encoder for a, b in itertools.pairwise(self.levels))
+
+    @property
+    def is_plausible(self) -> bool:
+        """Any run of convolutions could pass for a UNet of sums, so more is asked of those."""
+        if self.cost - self.chain.cost > _MARGIN + 1.5 * len(self.levels):
+            return False
+        widths = [c.outputs for level in self.levels for c in level.decoder[-1:]]
+        widest = max(conv.outputs for conv in self.bottom or self.chain.convs)
+        is_narrowing = widths == sorted(widths) and max(widths, default=0) <= widest
+        if widths[:1] == [widest]:
+            is_narrowing &= len({conv.outputs for conv in self.chain.convs[:-1]}) <= 2
+        return (self.has_concat or (is_narrowing and not self.repeats)) and self._holds_shortcuts()
+
+    def _holds_shortcuts(self) -> bool:
+        """Whether each ends within the block where it begins."""
+        parts = [part for level in self.levels for part in (level.encoder, level.decoder)]
+        ends = {
+            conv.name: {each.outputs for each in block[index:]}
+            for block in (*parts, self.bottom)
+            for index, conv in enumerate(block)
+        }
+        shortcuts = self.chain.branches.shortcuts.items()
+        return all(shortcut.outputs in ends.get(name, ()) for name, shortcut in shortcuts)
 
     @property
     def has_concat(self) -> bool:
@@ -148,8 +171,14 @@ class _Cutter:
         if max(lengths, default=0) > MAX_BLOCK or end - head > 4:
             return
         for start, join, stop in zip(starts, joins, [head, *starts], strict=False):
-            cost += self.block(join, stop) + self.block(start + 1, join) + 0.3 * max(join - start - 1, 0)
-            cost += 0.5 * (self.splits[start] * self.splits[join] + min(self.splits[start], join == start))
+            cost += (
+                self.block(join, stop)
+                + self.block(start + 1, join)
+                + 0.3 * max(join - start - 1, 0)
+            )
+            cost += 0.5 * (
+                self.splits[start] * self.splits[join] + min(self.splits[start], join == start)
+            )
             if start < join:
                 own = self.convs[start]
                 cost += 1.0 * (up != "transposed" and own.is_even) + 0.01 * UPS.index(up)
@@ -160,7 +189,7 @@ class _Cutter:
         cost += 0.7 * sum(a != b for a, b in itertools.pairwise(lengths))
         cost += 0.7 * (bool(lengths) and head - joins[0] < lengths[0] - 1)
         if kinds[-1] == "add":
-            roles = [role(self.convs[start].name) for start in starts]
+            roles = [role_of(self.convs[start].name) for start in starts]
             cost += 0.3 * (len(set(roles)) - 1) + 2
         yield _Decoder(tuple(joins), tuple(starts), tuple(kinds), head, up, cost)
 
@@ -266,8 +295,11 @@ def wirings(chains: Sequence[Chain]) -> list[Wiring]:
         unusual = 0 if cutter.skip_width(decoder.joins[0]) == cutter.widths[0] else 1.5
         for down, skip_from in itertools.product(DOWNS, ("block", "input")):
             for cost, cuts in cutter.encoders(decoder, down, skip_from):
-                least = min(least, cost := cost + so_far + unusual * (skip_from == "input"))
+                cost += so_far + unusual * (skip_from == "input")
                 if cost <= least + _MARGIN:
-                    found.append(cutter.wiring(decoder, cuts, down, skip_from, cost))
+                    wiring = cutter.wiring(decoder, cuts, down, skip_from, cost)
+                    if wiring.is_plausible:
+                        least = min(least, cost)
+                        found.append(wiring)
     found.sort(key=lambda wiring: wiring.cost)
     return [wiring for wiring in found if wiring.cost <= least + _MARGIN]

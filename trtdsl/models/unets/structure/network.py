@@ -19,7 +19,7 @@ from trtdsl.models.unets.structure.levels import Level, Wiring
 from trtdsl.models.unets.structure.options import EXTRA_LEVELS, Options
 from trtdsl.models.unets.structure.units import Units
 from trtdsl.network import Network
-from trtdsl.ops.arguments import per_axis
+from trtdsl.ops.arguments import Ints, per_axis
 
 _FINALS = {
     "identity": lambda x: x,
@@ -41,7 +41,8 @@ class UNet:
     def network(self) -> Network:
         net, units, wiring = Network(), self.units, self.wiring
         image = x = net.input("image", reading.trial_shape() or self._input_shape())
-        skips, stride = [], 1
+        skips = []
+        stride: Ints = 1
         for level, steps in zip(self.levels, self.strides, strict=True):
             y = units.block(x, level.encoder, stride)
             skips.append(y if wiring.skip_from == "block" else x)
@@ -49,7 +50,9 @@ class UNet:
         x = units.block(x, wiring.bottom, stride)
         units.is_decoding = True
         maps = [x]
-        for level, steps, skip in reversed(list(zip(self.levels, self.strides, skips, strict=True))):
+        for level, steps, skip in reversed(
+            list(zip(self.levels, self.strides, skips, strict=True))
+        ):
             x, skip = self.up(below := x, level, steps, skip)
             if level.join:
                 x = self.joined(x, self.gated(skip, x, below, level, steps), level.join, level)
@@ -149,7 +152,9 @@ class UNet:
             saved.ignore(*(self.units.w / head.name for head in heads))
         for y in reversed(maps if use != "unused" else []):
             if fitting := [head for head in heads if head.inputs == y.shape[1]]:
-                heads.remove(head := max(fitting, key=lambda c: closeness(c.name, _last(self.wiring))))
+                heads.remove(
+                    head := max(fitting, key=lambda c: closeness(c.name, _last(self.wiring)))
+                )
                 sides.append(self.units.unit(y, head))
         with scope(_last(self.wiring)):
             if use == "added" and sides:
@@ -175,7 +180,9 @@ class UNet:
     def _strides(self) -> list[tuple[int, ...]]:
         """A transposed convolution's kernel shows the axes that a level leaves alone."""
         count, is_transposed = len(self.levels), self.wiring.up == "transposed"
-        kernels = [level.up[0].kernel if is_transposed else (2,) * self.rank for level in self.levels]
+        kernels = [
+            level.up[0].kernel if is_transposed else (2,) * self.rank for level in self.levels
+        ]
         usual = tuple(tuple(min(size, 2) for size in kernel) for kernel in kernels)
         others: list[Any] = [tuple(kernels)]
         if self.rank == 1:
@@ -197,7 +204,9 @@ class UNet:
 
     def _input_shape(self) -> tuple[int | str, ...]:
         is_free = self.odd_sizes != candidates.REFUSED or self.units.padding == "none"
-        multiples = [1 if is_free else math.prod(steps) for steps in zip(*self.strides, strict=True)]
+        multiples = [
+            1 if is_free else math.prod(steps) for steps in zip(*self.strides, strict=True)
+        ]
         sides = [f"{n}*{name}" for n, name in zip(multiples, "dhw"[-self.rank :], strict=True)]
         return ("n", self.wiring.chain.convs[0].inputs, *sides)
 

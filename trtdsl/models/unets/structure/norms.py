@@ -18,6 +18,9 @@ from trtdsl.models.unets.structure.inventory import (
 Slot: TypeAlias = tuple[str, bool]
 """A convolution's name, and whether the place is before it."""
 
+_Measure: TypeAlias = Callable[[str, Conv, bool], int]
+"""How far a layer is from a convolution, if it stands before that or after it."""
+
 _ORDERS = ["by_position", "by_name"]
 _SHUFFLES = [(0, 1, 2), (1, 0, 2), (0, 2, 1), (2, 1, 0), (1, 2, 0), (2, 0, 1)]
 
@@ -34,7 +37,7 @@ class Pairing:
 def pairings(
     layers: Inventory, widths: Mapping[str, int | None], convs: Sequence[Conv], before: bool
 ) -> dict[Any, Pairing]:
-    """The distinct ways to pair them, the likeliest first, by the value of `norm_order`.
+    """The ways to pair them, the likeliest first, by the value of `norm_order`.
 
     A tuple says that within a block, the first convolution has the norm at its first index, and
     so on, among the norms of one width sorted by name.
@@ -49,7 +52,7 @@ def pairings(
     def alike(name: str, conv: Conv, _: bool) -> int:
         return 0 if _is_numbered(name) else -likeness(conv.name, name)
 
-    def shuffled(shuffle: tuple[int, ...]) -> Callable[[str, Conv, bool], int]:
+    def shuffled(shuffle: tuple[int, ...]) -> _Measure:
         def turn(name: str, conv: Conv, is_before: bool) -> int:
             depth, width = shared_modules(name, conv.name), widths[name]
             near = [n for n in widths if widths[n] == width and shared_modules(n, name) >= depth]
@@ -62,7 +65,11 @@ def pairings(
 
     found: dict[Any, Pairing] = {}
     has_names = not all(map(_is_numbered, widths))
-    measures = [[apart, alike], [alike, apart], *([shuffled(each)] for each in _SHUFFLES)]
+    measures: list[list[_Measure]] = [
+        [apart, alike],
+        [alike, apart],
+        *([shuffled(each)] for each in _SHUFFLES),
+    ]
     for key, measure in zip([*_ORDERS, *_SHUFFLES * has_names], measures, strict=False):
         pairs, is_clear = _matched(widths, convs, before, measure)
         by_name = {conv.name: conv for conv in convs}
@@ -71,18 +78,14 @@ def pairings(
             is_next = {n: is_next[n] if _is_numbered(n) else n in is_clear for n in is_next}
         misfits = 3 * (len(widths) - len(pairs)) + sum(side != before for _, side in pairs)
         found[key] = Pairing(pairs, key in _ORDERS and all(is_next.values()), misfits)
-    distinct: dict[Any, Pairing] = {}
-    for key in sorted(found, key=lambda key: (found[key].misfits, not found[key].is_evident)):
-        if all(found[key].layers != other.layers for other in distinct.values()):
-            distinct[key] = found[key]
-    return distinct
+    return dict(sorted(found.items(), key=lambda each: (each[1].misfits, not each[1].is_evident)))
 
 
 def _matched(
     widths: Mapping[str, int | None],
     convs: Sequence[Conv],
     before: bool,
-    measures: Sequence[Callable[[str, Conv, bool], int]],
+    measures: Sequence[_Measure],
 ) -> tuple[dict[Slot, str], set[str]]:
     """The nearest pairs first. Also the layers for which the first measure left no doubt."""
     options = []

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from trtdsl.errors import TrtDslError, listing
@@ -32,6 +32,7 @@ class Options:
         self.given = given
         self.open: dict[str, Sequence[Any]] = {}
         self.taken: dict[str, Any] = {}
+        self._likely: list[str] = []
 
     def choose(
         self,
@@ -41,12 +42,13 @@ class Options:
         rank: float | None = 1,
         is_needed: bool = True,
         is_free: bool = False,
+        also: Collection[Any] = (),
     ) -> Any:
-        """An example tries low ranks first. A free option takes other values too."""
+        """An example tries low ranks first. `also` are valid too, and in a free option, any."""
         if name in self.taken:
             return self.taken[name]
         value = _frozen(self.given.get(name, candidates[0]))
-        if value not in candidates and not is_free:
+        if value not in (*candidates, *also) and not is_free:
             if not reading.is_trial():
                 raise TrtDslError(
                     f"For these weights, {name} must be one of {listing(candidates, 12)}, not "
@@ -88,6 +90,7 @@ class Options:
         reading.settled("down", left[0].down, True)  # it tells a known layout's fork from that
         described = {each.description: each for each in reversed(left)}
         texts = list(dict.fromkeys(each.description for each in left))
+        self._likely = [text for text in texts[:6] if described[text].cost < left[0].cost + _DOUBT]
         is_open = len(texts) > 1 and described[texts[1]].cost < left[0].cost + _DOUBT
         chosen = described[self.choose("wiring", texts, rank=None, is_needed=is_open)]
         reading.note_oddness(2 * (chosen.cost - wirings[0].cost))
@@ -105,7 +108,13 @@ class Options:
                     reading.offer_together(change | {"extra_levels": extra}, max(rank, 0) + 1)
             if other.down == "pool" != chosen.down and index == 0:
                 reading.offer_together(patch | {"pooling": "avg"}, 3)
+            for fit in ("crop", "to_skip") if other.down != chosen.down and index == 0 else ():
+                reading.offer_together(patch | {"odd_sizes": fit}, 3.5)
         return chosen, order
+
+    def offer_with_other_orders(self, name: str, values: Sequence[Any]) -> None:
+        for (index, text), value in itertools.product(enumerate(self._likely), values):
+            reading.offer_together({"wiring": text, name: value}, 2 + index / 2)
 
     def check(self, wiring: Wiring) -> None:
         if reading.is_trial():
@@ -118,7 +127,8 @@ class Options:
                 for name, candidates in self.open.items()
             ]
             raise TrtDslError(
-                f"These weights read as a UNet with {len(wiring.levels)} steps down:\n"
+                "By their keys, these weights are no model that trtdsl knows. As a UNet, they most "
+                f"likely have {len(wiring.levels) + 1} levels:\n"
                 f"  {wiring.description}\n"
                 "The rest of its forward leaves no trace in them. Give one input and the model's "
                 "own output for it, as example=(x, y) or --example FILE.npz, and trtdsl finds "

@@ -33,7 +33,10 @@ def read(w: Weights) -> Readings:
     every.sort(key=lambda chain: chain.cost)
     whole = [chain for chain in every if len(chain.unused) <= count // 5 and len(chain.convs) > 2]
     likely = [chain for chain in whole[:_CHAINS] if chain.cost <= whole[0].cost + _MARGIN]
-    if not (found := wirings(likely)):
+    found = wirings(likely)
+    if any(key.endswith("weight") for key in layers.others):  # a classifier could pass for sums
+        found = [wiring for wiring in found if wiring.has_concat]
+    if not found:
         raise UnreadableError(_progress(max(every, key=lambda chain: len(chain.convs)), count))
     return Readings(layers, found)
 

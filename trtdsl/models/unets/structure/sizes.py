@@ -10,7 +10,12 @@ from trtdsl.graph.tensor import Tensor
 POOLINGS = ["max", "avg", "max_ceil", "avg_ceil", "max_3", "avg_3", "linear", "nearest"]
 RESIZES = ["nearest", "linear", "linear_aligned"]
 PADS = ["pad", "pad_start", "pad_replicate", "pad_reflect"]
-CROPS = ["crop_skip", "crop_skip_rounded", "crop_skip_end"]
+_CROPPED_BEFORE: dict[str, Callable[[Size], Size]] = {
+    "crop_skip": lambda spare: spare // 2,
+    "crop_skip_rounded": lambda spare: spare // 2 + spare % 4 // 3,
+    "crop_skip_end": lambda _: 0,
+}
+CROPS = list(_CROPPED_BEFORE)
 
 
 def linear_mode(rank: int) -> str:
@@ -30,17 +35,14 @@ def pooled(x: Tensor, kind: str, stride: Sequence[int]) -> Tensor:
 
 def resized(x: Tensor, size: Shape, kind: str) -> Tensor:
     how: dict[str, Any] = {"mode": linear_mode(len(size)), "align_corners": kind != "linear"}
-    return x if x.shape[2:] == size else ops.interpolate(x, size, **({} if kind == "nearest" else how))
+    return (
+        x if x.shape[2:] == size else ops.interpolate(x, size, **({} if kind == "nearest" else how))
+    )
 
 
 def cropped(x: Tensor, size: Shape, kind: str = "crop_skip") -> Tensor:
     """About the centre, where torchvision's CenterCrop rounds a half to even, or at the end."""
-    before = {
-        "crop_skip": lambda spare: spare // 2,
-        "crop_skip_rounded": lambda spare: spare // 2 + spare % 4 // 3,
-        "crop_skip_end": lambda _: 0,
-    }[kind]
-    return _padded(x, size, lambda lack: -before(-lack))
+    return _padded(x, size, lambda lack: -_CROPPED_BEFORE[kind](-lack))
 
 
 def cropped_evenly(x: Tensor, size: Shape) -> Tensor:
@@ -65,7 +67,9 @@ def fitted(x: Tensor, skip: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     return x, skip
 
 
-def _padded(x: Tensor, size: Shape, before: Callable[[Size], Size], mode: str = "constant") -> Tensor:
+def _padded(
+    x: Tensor, size: Shape, before: Callable[[Size], Size], mode: str = "constant"
+) -> Tensor:
     lacks = [a - b for a, b in zip(size[::-1], x.shape[:1:-1], strict=True)]
     margins = [margin for lack in lacks for margin in (before(lack), lack - before(lack))]
     return x if x.shape[2:] == size else ops.pad(x, margins, mode)

@@ -12,7 +12,13 @@ from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import candidates, saved
-from trtdsl.models.unets.structure.inventory import Conv, Inventory, closeness, shared_modules
+from trtdsl.models.unets.structure.inventory import (
+    Conv,
+    Inventory,
+    closeness,
+    role_of,
+    shared_modules,
+)
 from trtdsl.models.unets.structure.levels import Wiring
 from trtdsl.models.unets.structure.norms import Pairing, pairings
 from trtdsl.models.unets.structure.options import Options
@@ -24,11 +30,13 @@ _ORDERS = {False: ["CNA", "CAN", "ACN"], True: ["NAC", "NCA"]}
 """By whether the norm comes before the convolution."""
 _PADDINGS = ["zeros", "reflect", "replicate", "circular", "none"]
 _GROUP_SIZES = ["C/2", "C/4", "C/8", "C/16", "C/32"]
+_STEPS = ("stem", "down", "up")
+"""The roles that may go without an activation."""
 _RESIDUALS = ["before_activation", "after_activation", "linear", "between_activations"]
 
 
 class Units:
-    """A convolution's role is "block", "down", "up", "shortcut", "gate" or "head"."""
+    """A convolution's role is "block", "stem", "down", "up", "shortcut", "gate" or "head"."""
 
     def __init__(
         self, w: Weights, found: Inventory, wiring: Wiring, options: Options, memo: dict[Any, Any]
@@ -60,11 +68,16 @@ class Units:
         orders = [order for side in sorted(_ORDERS, key=misfits) for order in _ORDERS[side]]
         order = self.options.choose("layer_order", orders, rank=0.5)
         found = ways[order in _ORDERS[True]]
-        best, *rest = found.values()
+        distinct = {frozenset(each.layers.items()): key for key, each in reversed(found.items())}
+        keys = [key for key in found if key in distinct.values()]
+        best, *rest = (found[key] for key in keys)
         is_open = not best.is_evident or any(
             other.is_evident and other.misfits == best.misfits for other in rest
         )
-        choice = self.options.choose("norm_order", list(found), rank=4 - 3 * is_open, is_needed=is_open)
+        rank = 1 if is_open else 4
+        choice = self.options.choose("norm_order", keys, rank=rank, is_needed=is_open, also=found)
+        if is_open and self.found.is_sorted:
+            self.options.offer_with_other_orders("norm_order", list(found))
         return order, found[choice].layers
 
     def present(self, *roles: str, has_norm: bool | None = None) -> list[str]:
@@ -86,6 +99,7 @@ class Units:
         starts = {0, *range(len(convs) - span, 0, -span)} if span != "block" else {0}
         if span == "block":
             starts |= {index for index, conv in enumerate(convs) if conv.name in shortcuts}
+            starts |= _starts_of_modules(convs)
         ordered = sorted(starts)
         for start, end in zip(ordered, [*ordered[1:], len(convs)], strict=True):
             is_whole = span == "block" or end - start == span
@@ -111,17 +125,23 @@ class Units:
         return self.activation(y, convs[-1]) if is_activated else y
 
     def unit(
-        self, x: Tensor, conv: Conv, stride: Any = 1, activates: bool = True, size: Shape | None = None
+        self,
+        x: Tensor,
+        conv: Conv,
+        stride: Any = 1,
+        activates: bool = True,
+        size: Shape | None = None,
     ) -> Tensor:
         """`size` is a transposed convolution's `output_size`."""
         role, options = self.roles[conv], self.options
         is_first, is_before = conv is self.wiring.chain.convs[0], self.order in _ORDERS[True]
         has_norm = self.adds_norms and not (is_first and is_before)
         if role != "block" and has_norm:
-            has_norm = role in options.roles("normed", self.present("down", "up", "shortcut", "gate"))
-        if role in ("down", "up"):
-            steps = self.present("down", "up")
-            usual = self.present("down", "up", has_norm=True)
+            has_norm = role in options.roles(
+                "normed", self.present("stem", "down", "up", "shortcut", "gate")
+            )
+        if role in _STEPS:
+            steps, usual = self.present(*_STEPS), self.present(*_STEPS, has_norm=True)
             activates &= role in options.roles("activated", steps, usual=usual)
         elif role != "block" or (conv.form == "depthwise" and not self.has_norm(conv)):
             activates = False
@@ -163,8 +183,12 @@ class Units:
         mode = self.padding
         if mode != "zeros" and role != "block" and not conv.is_pointwise:
             kept = {r for c, r in self.roles.items() if not c.is_pointwise and c.form == "plain"}
-            roles = [role for role in ("down", "up", "shortcut", "head") if role in kept]
-            mode = "zeros" if role in self.options.roles("zero_padded", roles, is_needed=False) else mode
+            roles = [role for role in (*_STEPS, "shortcut", "head") if role in kept]
+            mode = (
+                "zeros"
+                if role in self.options.roles("zero_padded", roles, is_needed=False)
+                else mode
+            )
         padding: Any = [(k - 1 if k % 2 else max(k - step, 0)) // 2 for k, step in sizes]
         padding = 0 if mode == "none" else "same" if conv.is_even and stride == 1 else padding
         geometry = {"stride": steps, "padding": padding, "dilation": 1}
@@ -183,7 +207,9 @@ class Units:
         w, width = self.w / name, self.found.norms[name]
         if "running_mean" in w or w.module:
             return saved.norm(x, w, eps)
-        count = self.options.choose("norm_groups", [*candidates.GROUPS, *_GROUP_SIZES], is_free=True)
+        count = self.options.choose(
+            "norm_groups", [*candidates.GROUPS, *_GROUP_SIZES], is_free=True
+        )
         if isinstance(count, str) and count.removeprefix("C/").isdecimal():
             count = max(width // max(int(count[2:]), 1), 1)
         if not isinstance(count, int) or count < 0:
@@ -196,24 +222,37 @@ class Units:
 
     def activation(self, x: Tensor, conv: Conv) -> Tensor:
         """A block may have one PReLU for all its convolutions."""
-        depth = conv.name.count(".")
-        near = [name for name in self.found.prelus if shared_modules(name, conv.name) >= depth - 1]
+        near = [n for n in self.found.prelus if shared_modules(n, conv.name) == n.count(".")]
         nearest = max(near, key=lambda name: closeness(name, conv.name), default=None)
         if prelu := self.prelus.get(conv.name, nearest):
             return layers.prelu(x, self.w / prelu)
         choice = self.options.choose("activation", candidates.ACTIVATIONS, rank=0.5, is_free=True)
         if self.is_decoding:
             others = [choice, *(each for each in candidates.ACTIVATIONS[:7] if each != choice)]
-            choice = self.options.choose("decoder_activation", others, rank=6, is_needed=False, is_free=True)
+            choice = self.options.choose(
+                "decoder_activation", others, rank=6, is_needed=False, is_free=True
+            )
         with scope(conv.name):
             return saved.named_activation(choice)(x)
+
+
+def _starts_of_modules(convs: Sequence[Conv]) -> set[int]:
+    """Where a level's block is itself made of blocks, each of several convolutions."""
+    owners = [conv.name.rpartition(".")[0] for conv in convs]
+    return {owners.index(owner) for owner in owners if owners.count(owner) > 1}
 
 
 def _roles(wiring: Wiring) -> dict[Conv, str]:
     chain = wiring.chain
     roles = dict.fromkeys(chain.convs, "block")
+    top, below = [*(level.encoder for level in wiring.levels), wiring.bottom][:2]
+    if len(top) == len(below) + 1 and role_of(top[0].name) not in (
+        role_of(c.name) for c in top[1:]
+    ):
+        roles[top[0]] = "stem"
     for level in wiring.levels:
-        roles |= dict.fromkeys(filter(None, [level.down]), "down") | dict.fromkeys(level.up[:1], "up")
+        roles |= dict.fromkeys(filter(None, [level.down]), "down")
+        roles |= dict.fromkeys(level.up[:1], "up")
     roles |= dict.fromkeys([chain.convs[-1], *chain.side_heads], "head")
     roles |= dict.fromkeys(chain.branches.shortcuts.values(), "shortcut")
     return roles | {conv: "gate" for gate in chain.branches.gates for conv in gate.convs}
