@@ -30,12 +30,13 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import PRECISIONS, Precision, show
 from trtdsl.int8.samples import samples_of
-from trtdsl.network import Network, graph_of
+from trtdsl.network import Network, graph_of, network_of
 from trtdsl.optional import torch
 from trtdsl.program.bounds import bounds_of
 from trtdsl.program.shapes import Shapes
 from trtdsl.runtime.cuda import find_gpu, has_gpu
 from trtdsl.runtime.timing import interleaved
+from trtdsl.vision.channels import channels_last_outputs
 from trtdsl.vision.fitting import threshold_of
 from trtdsl.vision.images import read_image
 
@@ -191,6 +192,7 @@ def _rows(
 ) -> dict[str, Row]:
     rows = {}
     metadata = {**metadata, "threshold": threshold_of(metadata, bounds_of(graph))}
+    turned = channels_last_outputs(network_of(graph, metadata))
     for runner in runners:
         costs = ("build_seconds", "load_seconds", "plan_bytes", "device_bytes")
         rows[runner.name] = row = Row(
@@ -205,7 +207,8 @@ def _rows(
         if runner is runners[0] or not (expected := rows[runners[0].name].results):
             continue
         row.outputs = {
-            name: figures(x, expected[name], metadata) for name, x in row.results.items()
+            name: figures(x, expected[name], metadata, name in turned)
+            for name, x in row.results.items()
         }
         row.detections = match(row.results, expected, metadata, next(iter(data.values())).shape)
         if row.detections and ("count" in expected or metadata["head"] == "end2end"):

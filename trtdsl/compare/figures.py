@@ -29,7 +29,11 @@ class Figures:
     shift: str | None = None
 
 
-def figures(result: Array, expected: Array, metadata: Mapping[str, Any]) -> Figures:
+def figures(
+    result: Array, expected: Array, metadata: Mapping[str, Any], is_channels_last: bool = False
+) -> Figures:
+    if is_channels_last and result.ndim == expected.ndim:
+        result, expected = np.moveaxis(result, -1, 1), np.moveaxis(expected, -1, 1)
     a, b = result.astype(np.float64), expected.astype(np.float64)
     counts = int(np.isnan(a).sum()), int(np.isinf(a).sum())
     if a.shape != b.shape:

@@ -139,8 +139,8 @@ class Resize(Resampling, tag="resize"):
             agrees = is_aligned or all(map(self._is_centred, axes))
             agrees &= self.mode == "linear" or self.cubic_coeff == -0.75
         is_whole = self.scale_factor and all(axis.down == 1 for axis in axes)
-        target = (None, self.scale_factor) if is_whole else (self.sizes(x.shape), None)
-        return Interpolate(*target, mode, False, is_aligned, False) if agrees else None
+        size, factor = (None, self.scale_factor) if is_whole else (self.sizes(x.shape), None)
+        return Interpolate(size, factor, mode, False, is_aligned, False) if agrees else None
 
     def _is_centred(self, axis: _Axis) -> bool:
         """Despite its name, pytorch_half_pixel differs from PyTorch for an output of one pixel."""
@@ -155,7 +155,7 @@ class Resize(Resampling, tag="resize"):
         if not isinstance(old, int) and isinstance(factor, int) and new == factor * old:
             old, new = _LARGE_SIDE, factor * _LARGE_SIDE
         if isinstance(old, int) and isinstance(new, int):
-            at = np.arange(min(new, _MOST_CHECKED))
+            at: Any = np.arange(min(new, _MOST_CHECKED))
             slope, offset, unit = self._line(_Axis(axis.dim, old, new, new, old))
             ours = self._nearest(at * slope + offset, unit).clip(0, old - 1)
             theirs = np.floor(at.astype(np.float32) * (np.float32(old) / np.float32(new)))

@@ -23,6 +23,12 @@ def is_channels_last(model: object) -> bool:
     return [len(s) == 4 and s[1] not in (1, 3) and s[3] in (1, 3) for s in shapes] == [True]
 
 
+def channels_last_outputs(net: Network) -> list[str]:
+    given = next(iter(net.inputs.values())).shape
+    maps = net.outputs.items() if is_channels_last(net) else ()
+    return [name for name, y in maps if _ends_in_channels(y.shape, given)]
+
+
 def channels_first(model: _Model) -> _Model:
     """A Network loses the transposes at its ports. An Engine has to stay as it is."""
     if not isinstance(model, Network) or not is_channels_last(model):

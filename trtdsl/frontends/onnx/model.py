@@ -26,6 +26,7 @@ from trtdsl.graph.scope import Scope, Source, entering
 from trtdsl.graph.size import all_fixed
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.ops.padding import Pad
+from trtdsl.passes.normalise.sink_transposes import is_channels_last, sink_transposes
 
 
 def read_model(path: PathLike, free_batch: bool, shape: Any, converters: Any) -> Network:
@@ -44,7 +45,8 @@ def read_model(path: PathLike, free_batch: bool, shape: Any, converters: Any) ->
             for name, x in graph.inputs.items()
         }
         graph = _graph(file, shapes, batch, converters)
-    return network_of(restore_layers(graph), metadata)
+    graph = restore_layers(graph)
+    return network_of(sink_transposes(graph) if is_channels_last(graph) else graph, metadata)
 
 
 def _graph(file: OnnxFile, shapes: Shapes, batch: FreeBatch | None, converters: Any) -> Graph:
