@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from trtdsl.cli.label_files import LabelFiles
 from trtdsl.cli.protection import Inputs
 from trtdsl.errors import TrtDslError
 from trtdsl.files import read_file, replacing, write_file
@@ -27,16 +28,25 @@ def is_result(path: Path) -> bool:
     return False
 
 
+def _earlier_checksum(record: Path) -> int | None:
+    found = record.exists() and re.search(rb'"yolo_crc32": (\d+)\}$', read_file(record)[-32:])
+    return int(found[1]) if found else None
+
+
 def write_result(
-    result: Result, image: Path, stem: Path, inputs: Inputs, page: int | None = None
+    result: Result,
+    image: Path,
+    stem: Path,
+    inputs: Inputs,
+    labels: LabelFiles,
+    page: int | None = None,
 ) -> str:
     """Returns a line about it."""
-    from PIL import Image
-
     pictures = {Path(f"{stem}.result.png"): result.draw()}
-    if isinstance(result, Segmentation):
-        mask = result.mask.astype("uint16") if result.mask.itemsize > 1 else result.mask
-        pictures[Path(f"{stem}.mask.png")] = Image.fromarray(mask)
+    if isinstance(result, Segmentation) or (
+        isinstance(result, Detections) and "masks" in labels.kinds
+    ):
+        pictures[Path(f"{stem}.mask.png")] = result.label_image()
     for path in (record := Path(f"{stem}.json"), *pictures):
         inputs.check(path)
         if (target := Path(os.path.realpath(path))).exists() and not is_result(target):
@@ -44,6 +54,9 @@ def write_result(
     height, width, _ = result.image.shape
     about = {"image": str(image), "width": width, "height": height}
     data = result.to_dict()
+    if isinstance(result, Detections):
+        checksum = labels.add(result, image, stem, _earlier_checksum(record))
+        data |= {} if checksum is None else {"yolo_crc32": checksum}
     # First, so that what an interrupted run leaves is known as a result.
     write_file(record, json.dumps(about | ({"page": page} if page else {}) | data).encode())
     for path, picture in pictures.items():

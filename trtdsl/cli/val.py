@@ -47,6 +47,7 @@ def val(
         Path | None, typer.Option(help="The model's class names: a data.yaml, or one to a line.")
     ] = None,
     weights: o.WeightsFile = None,
+    example: o.ExampleFile = None,
     entry: o.Entry = None,
     strict: o.Strict = True,
     options: o.ModelOptions = None,
@@ -59,14 +60,14 @@ def val(
     check_options(settings)
     if names:
         settings["names"] = class_names(names)
-    if is_engine(model) and (precision or options or weights or entry):
+    if is_engine(model) and (precision or options or weights or entry or example):
         raise TrtDslError(
-            "--precision, --set, --weights and --entry can't change an engine. Give its source as "
-            "MODEL, and the engine with --also."
+            "--precision, --set, --weights, --example and --entry can't change an engine. Give its "
+            "source as MODEL, and the engine with --also."
         )
-    inputs = Inputs(*map(file_of, [model, *(also or ())]), data, labels, weights, names)
+    inputs = Inputs(*map(file_of, [model, *(also or ())]), data, labels, weights, example, names)
     with inputs.reading(*outputs):
-        first = _open(model, weights, entry, strict, options)
+        first = _open(model, weights, entry, strict, options, example)
         others = {os.path.normpath(each): _open(each, strict=strict) for each in also or ()}
     with inputs.reading():
         report = validate(
