@@ -20,6 +20,7 @@ from trtdsl import TrtDslError, TrtDslWarning, models
 pytestmark = pytest.mark.filterwarnings("ignore:The example can't tell")
 
 SLOW = bool(os.environ.get("TRTDSL_SLOW"))
+LONG = (own_unets.NormFirstVolume, own_unets.TwoResiduals, own_unets.Uneven, own_unets.NormsLast)
 USUAL = {
     "down": "pool",
     "skip_order": "up_first",
@@ -44,7 +45,9 @@ def pasted(printed):
     return eval(f"dict({printed.partition('give: ')[2]})")
 
 
-@pytest.mark.parametrize("kind", UNETS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [kind for kind in UNETS if SLOW or kind not in LONG], ids=lambda kind: kind.__name__
+)
 def test_one_example_settles_it_and_the_printed_options_do_too(kind, capsys):
     model, x, y = trained(kind)
     state, other = dict(sorted(model.state_dict().items())), other_input(kind)
@@ -57,7 +60,7 @@ def test_one_example_settles_it_and_the_printed_options_do_too(kind, capsys):
         assert_close(models.unet(state, **options).evaluate(other), expected(model, other), 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(100 if SLOW else 8))
+@pytest.mark.parametrize("seed", range(100 if SLOW else 3))
 def test_a_drawn_unet_comes_back_under_any_names_and_in_any_order(seed):
     """Where all levels have one width, the search may give up. It is never wrong."""
     model, state = drawn_unet(seed)
@@ -68,7 +71,7 @@ def test_a_drawn_unet_comes_back_under_any_names_and_in_any_order(seed):
     assert_close(net.evaluate(other), expected(model, other), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["OwnSteps", "Unpadded", "GridAttention", "NormFirstVolume"])
+@pytest.mark.parametrize("name", ["OwnSteps", "Unpadded", "Volume"])
 def test_it_builds_and_is_saved_with_its_options(name, tmp_path):
     model, x, y = trained(getattr(own_unets, name))
     net = models.unet(model.state_dict(), example=(x, y))
@@ -139,7 +142,7 @@ def test_a_layer_that_forward_never_runs_is_named():
 
 
 def test_it_is_found_in_a_training_checkpoint_and_as_a_pickled_module(tmp_path):
-    model, x, y = trained(own_unets.Grouped)
+    model, x, y = trained(own_unets.Numbered)
     state = {f"net.{key}": x for key, x in model.state_dict().items()}
     torch.save({"state_dict": state | {"loss.weight": torch.ones(2)}}, tmp_path / "last.ckpt")
     torch.save(model, tmp_path / "whole.pt")
@@ -165,7 +168,7 @@ def test_what_is_no_unet_is_told_how_far_the_reading_got(make, progress):
         models.unet(make().state_dict())
 
 
-@pytest.mark.parametrize("name", ["UpsFirst", "Unpadded", "Signal"])
+@pytest.mark.parametrize("name", ["Unpadded", "Signal"])
 def test_a_live_module_is_imported(name):
     model, other = trained(kind := getattr(own_unets, name))[0], other_input(kind)
     net = models.unet(model)

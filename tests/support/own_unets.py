@@ -558,6 +558,66 @@ class Aliased(Lists):
         return self.Block(a, b)
 
 
+class Ported(nn.Module):
+    """As in Keras tutorials: a 2×2 convolution after each resize, and a head in two steps."""
+
+    def __init__(self):
+        super().__init__()
+        convs = {"1_1": (1, 8), "1_2": (8, 8), "2_1": (8, 16), "2_2": (16, 16), "3_up": (16, 8, 2)}
+        convs |= {"3_1": (16, 8), "3_2": (8, 8), "3_3": (8, 2), "4": (2, 1, 1)}
+        for name, (a, b, *kernel) in convs.items():
+            setattr(self, f"conv{name}", nn.Conv2d(a, b, *kernel or [3], padding="same"))
+
+    def through(self, x, *names):
+        for name in names:
+            x = F.relu(getattr(self, f"conv{name}")(x))
+        return x
+
+    def forward(self, x):
+        skip = self.through(x, "1_1", "1_2")
+        x = self.through(F.max_pool2d(skip, 2), "2_1", "2_2")
+        x = self.through(F.interpolate(x, scale_factor=2), "3_up")
+        return self.conv4(self.through(torch.cat([skip, x], 1), "3_1", "3_2", "3_3")).sigmoid()
+
+
+class PooledSkips(nn.Module):
+    """Every block ends in its step down or up, so the top level has no skip."""
+
+    def __init__(self):
+        super().__init__()
+        for n, (a, b) in enumerate([(3, 8), (8, 16), (16, 32)], 1):
+            setattr(self, f"conv{n}", nn.Sequential(*twice(a, b), nn.MaxPool2d(3, 2, 1)))
+        for n, (a, b) in zip((3, 2, 1), [(32, 16), (32, 8), (16, 2)], strict=True):
+            up = nn.ConvTranspose2d(b, b, 3, 2, 1, 1)
+            setattr(self, f"upconv{n}", nn.Sequential(*twice(a, b), up))
+
+    def forward(self, x):
+        b = self.conv2(a := self.conv1(x))
+        x = self.upconv2(torch.cat([self.upconv3(self.conv3(b)), b], 1))
+        return self.upconv1(torch.cat([x, a], 1))
+
+
+class Separable(Lists):
+    def block(self, a, b):
+        convs = [(nn.Conv2d(n, n, 3, 1, 1, groups=n), nn.Conv2d(n, b, 1)) for n in (a, b)]
+        return nn.Sequential(*(m for pair in convs for m in (*pair, nn.BatchNorm2d(b), nn.ReLU())))
+
+
+class WidenedFirst(Summed):
+    """A block's first convolution is outside its shortcut."""
+
+    class Block(nn.Module):
+        def __init__(self, a, b):
+            super().__init__()
+            self.widen, self.rest = twice(a, b, act=nn.ELU)[:3], twice(b, b, act=nn.ELU)[:5]
+
+        def forward(self, x):
+            return F.elu((x := self.widen(x)) + self.rest(x))
+
+    def block(self, a, b):
+        return self.Block(a, b)
+
+
 ODD, EVEN = (35, 45), (32, 48)
 UNETS = {
     Flat: (3, *EVEN),
@@ -589,6 +649,10 @@ UNETS = {
     Uneven: (3, *ODD),
     Worded: (3, *EVEN),
     Aliased: (3, *EVEN),
+    Ported: (1, *EVEN),
+    PooledSkips: (3, *EVEN),
+    Separable: (3, *EVEN),
+    WidenedFirst: (3, *EVEN),
 }
 """Each with the shape of an input that it takes."""
 

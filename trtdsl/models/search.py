@@ -1,7 +1,7 @@
 """Finding the options with which a layout gives an example's output.
 
-It climbs: one change at a time, the usual values first, keeping any that brings the output nearer.
-Where none does, it goes on from the next best for a while.
+It climbs: one change at a time, the usual values first, keeping that which brings the output
+nearest. Where none does, it forces one and climbs again, for a while.
 """
 
 from __future__ import annotations
@@ -26,7 +26,12 @@ from trtdsl.weights import Weights
 MAX_SECONDS = 600
 
 _ROUNDING = 1e-5
-_USUAL, _FORCED, _UNUSUAL = 3.5, 0.04, 0.006
+_CLEAR, _HURT = 0.88, 1.08
+"""Shares of the score. A change that gets below the first is taken without trying the others."""
+_USUAL = 3.5
+"""The highest rank of the changes that are tried in every round."""
+_FORCED, _UNUSUAL = 0.04, 0.006
+"""What each step of rank counts against a change, as a share of the score."""
 _PATIENCE, _PATIENCE_SECONDS = 900, 25
 """For trials that don't start from the best."""
 _SLOW_SECONDS = 2
@@ -113,26 +118,37 @@ class _Climb:
                 )
 
     def climb(self, base: Trial, rank: float, held: Collection[str] = ()) -> None:
-        turns, seen = Counter[str](), {_key(base.options)}
-        while self.best.error > _ROUNDING and self.seconds() < MAX_SECONDS:
-            fresh = [
-                (move, options)
-                for move, options in self.moves(base)
-                if move.rank <= rank
-                and _key(options) not in seen
-                and all(options.get(name) == base.options.get(name) for name in held)
-            ]
-            if not fresh:
+        """Changes that helped are tried first in the next round, and those that hurt last."""
+        turns, helped, hurt = Counter[str](), set[str](), set[str]()
+
+        def is_usual(move: Move) -> bool:
+            key = _key(move.patch)
+            return key in helped or (move.rank <= _USUAL and key not in hurt)
+
+        def priority(move: Move) -> tuple[bool, bool, float]:
+            key = _key(move.patch)
+            return key not in helped, not is_usual(move), (1 + move.rank) * (1 + turns[key])
+
+        while True:
+            nearer = base
+            for move, options in sorted(self.moves(base), key=lambda each: priority(each[0])):
+                is_done = self.best.error <= _ROUNDING or self.seconds() > MAX_SECONDS
+                if is_done or move.rank > rank or not (nearer is base or is_usual(move)):
+                    continue
+                if all(options.get(name) == base.options.get(name) for name in held):
+                    turns[key := _key(move.patch)] += 1
+                    helped -= {key}
+                    if _merit(trial := self.attempt(options)) < _merit(base):
+                        nearer = min(nearer, trial, key=_merit)
+                        helped.add(key)
+                    elif trial.score > _HURT * base.score:
+                        hurt.add(key)
+                    if trial.score < _CLEAR * base.score and nearer is trial:
+                        self.trials.keep_latest()
+                        break
+            if nearer is base:
                 return
-            move, options = min(
-                fresh, key=lambda m: (1 + m[0].rank) * (1 + turns[_key(m[0].patch)])
-            )
-            turns[_key(move.patch)] += 1
-            seen.add(_key(options))
-            if _merit(trial := self.attempt(options)) < _merit(base):
-                base = trial
-                self.trials.keep_latest()
-                self.best = min(self.best, trial, key=_merit)
+            base, self.best = nearer, min(self.best, nearer, key=_merit)
 
     def is_as_good(self, trial: Trial) -> bool:
         return trial.matches and trial.error <= max(_ROUNDING, 2 * self.best.error)
@@ -165,9 +181,11 @@ class _Climb:
         """Some options are two names for one thing. Larger values at odd sizes show which."""
         x, current = self.trials.example.x[:1], self.best.record.asked | self.best.options
         found = []
-        for grown in ((0,), (3, 6, 1)):
+        for grown, spread in (((0,), 30), ((3, 6, 1), 3)):
             shape = (*x.shape[:2], *(n + grown[i % len(grown)] for i, n in enumerate(x.shape[2:])))
-            probe = np.random.default_rng(0).normal(x.mean(), 4 * x.std(), shape).astype(x.dtype)
+            probe = (
+                np.random.default_rng(0).normal(x.mean(), spread * x.std(), shape).astype(x.dtype)
+            )
             ours = self.trials.probe(self.best.options, probe) if rivals else None
             for patch, options in list(rivals):
                 theirs = self.trials.probe(options, probe)

@@ -90,6 +90,6 @@ def _say_doubts(finding: Finding, given: Mapping[str, Any]) -> None:
         rivals = "; ".join(dict.fromkeys(map(as_arguments, finding.doubts[:8])))
         warn(
             f"The example can't tell the options that were taken from these, which differ on other "
-            f"inputs: {rivals}. Give the right one as an option, or an example with larger values "
-            "and odd sizes."
+            f"inputs: {rivals}. Give the right one as an option, or an example of an odd size "
+            "whose values reach further to both sides."
         )

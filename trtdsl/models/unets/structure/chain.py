@@ -140,6 +140,7 @@ def _following(
         cost = cost * _REPEATED if step in partial.steps else cost + _NEW
         if last is None:
             cost += 3 * any(other[0].inputs < conv.inputs for other in layers.convs.values())
+            cost += 3 * (conv.form == "depthwise" and conv.inputs > 4)
         elif last.outputs == conv.inputs and _are_both_up(last, conv, reach is not None):
             cost += 2
         if reach is not None and partial.reach is None:  # the decoder begins, so the widest is past

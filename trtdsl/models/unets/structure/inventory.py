@@ -66,6 +66,8 @@ def inventory(w: Weights) -> Inventory:
         elif len(shape) == 1:
             (prelus if list(shapes) == ["weight"] else norms)[name] = shape[0]
     convs = {name: readings for name, readings in convs.items() if readings}
+    if sum(conv.form == "depthwise" for readings in convs.values() for conv in readings) > 1:
+        convs = {name: _depthwise_first(readings) for name, readings in convs.items()}
     known = convs | norms | prelus
     others = [k for k in keys if k.rpartition(".")[0] not in known or k.split(".")[-1] not in _KEYS]
     aliases = _aliases(w, list(convs))
@@ -141,6 +143,11 @@ def _readings(
     if bias in (None, (second,)) and (may_transpose or not found):
         found.append(Conv(name, first, second, kernel, "transposed", True))
     return tuple(found) if bias is None or bias[:1] in [(c.outputs,) for c in found] else ()
+
+
+def _depthwise_first(readings: tuple[Conv, ...]) -> tuple[Conv, ...]:
+    """Only a first convolution can have one input channel, so several such are depthwise."""
+    return tuple(sorted(readings, key=lambda conv: conv.form != "depthwise"))
 
 
 def _aliases(w: Weights, names: list[str]) -> list[str]:

@@ -57,7 +57,7 @@ class Wiring:
         """Any run of convolutions could pass for a UNet of sums, so more is asked of those."""
         if self.cost - self.chain.cost > _MARGIN + 1.5 * len(self.levels):
             return False
-        widths = [c.outputs for level in self.levels for c in level.decoder[-1:]]
+        widths = [c.outputs for level in self.levels for c in (*level.up, *level.decoder)[-1:]]
         widest = max(conv.outputs for conv in self.bottom or self.chain.convs)
         is_narrowing = widths == sorted(widths) and max(widths, default=0) <= widest
         if widths[:1] == [widest]:
@@ -154,7 +154,10 @@ class _Cutter:
             if len(joins) > 1 and self.skip_width(joins[0]) == self.widths[0] and kind == "cat":
                 yield from self.decoder(joins[1:], [kind] * (len(joins) - 1), joins[0], up, 1)
             for top in range(joins[0] + 1, count + (up != "resize")):
-                if self.is_transposed(top - 1) if up == "transposed" else kind == "cat":
+                may_be_up = self.is_transposed(top - 1) or (
+                    top == count and self.convs[-1].may_transpose
+                )
+                if may_be_up if up == "transposed" else kind == "cat":
                     kinds = [None, *[kind] * len(joins)]
                     yield from self.decoder([top, *joins], kinds, count, up, 1 + 2 * (up != UPS[0]))
 
@@ -292,7 +295,8 @@ def wirings(chains: Sequence[Chain]) -> list[Wiring]:
     for so_far, cutter, decoder in decoders[:_DECODERS]:
         if so_far > least + _MARGIN:
             break
-        unusual = 0 if cutter.skip_width(decoder.joins[0]) == cutter.widths[0] else 1.5
+        is_image = cutter.skip_width(decoder.joins[0]) == cutter.widths[0]
+        unusual = 0 if is_image or decoder.kinds[0] is None else 1.5
         for down, skip_from in itertools.product(DOWNS, ("block", "input")):
             for cost, cuts in cutter.encoders(decoder, down, skip_from):
                 cost += so_far + unusual * (skip_from == "input")

@@ -100,9 +100,12 @@ class Units:
         if span == "block":
             starts |= {index for index, conv in enumerate(convs) if conv.name in shortcuts}
             starts |= _starts_of_modules(convs)
+            if not shortcuts and len(convs) > 1 and convs[0].inputs != convs[0].outputs:
+                starts.add(1)
         ordered = sorted(starts)
         for start, end in zip(ordered, [*ordered[1:], len(convs)], strict=True):
-            is_whole = span == "block" or end - start == span
+            length = len(convs) - ordered[-1] if span == "block" else span
+            is_whole = end - start >= length or convs[start].name in shortcuts
             x = self._span(x, convs[start:end], kind if is_whole else "none", stride)
             stride = 1
         return x
