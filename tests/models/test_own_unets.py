@@ -141,6 +141,13 @@ def test_a_layer_that_forward_never_runs_is_named():
         assert_close(models.unet(model.state_dict(), example=(x, y)).evaluate(x), y, 1e-5)
 
 
+def test_a_nan_is_named_before_the_search():
+    model, x, y = trained(own_unets.Lists)
+    model.head.weight.data[0, 0] = torch.nan
+    with pytest.raises(TrtDslError, match=r"head\.weight"):
+        models.unet(model.state_dict(), example=(x, y))
+
+
 def test_it_is_found_in_a_training_checkpoint_and_as_a_pickled_module(tmp_path):
     model, x, y = trained(own_unets.Numbered)
     state = {f"net.{key}": x for key, x in model.state_dict().items()}
@@ -171,6 +178,6 @@ def test_what_is_no_unet_is_told_how_far_the_reading_got(make, progress):
 @pytest.mark.parametrize("name", ["Unpadded", "Signal"])
 def test_a_live_module_is_imported(name):
     model, other = trained(kind := getattr(own_unets, name))[0], other_input(kind)
-    net = models.unet(model)
+    net = models.unet(nn.ModuleDict({"net": model, "loss": nn.BCELoss(torch.ones(1))}))
     assert (list(net.inputs), list(net.outputs)) == (["image"], ["logits"])
     assert_close(net.evaluate(other), expected(model, other), 1e-4)

@@ -37,10 +37,9 @@ def build(
     is_own = by_structure is not None and (not found or "down" in given)
     if not found and not is_own:
         raise _unknown(family, layouts, whole)
-    if module is not None and live.has_forward(module) and not (is_own and given):
-        if is_own:
-            shape = example.x.shape if example else None
-            return checked(live.imported_unknown(module, shape), example)
+    if is_own and not given and module is not None and (own := live.only_model(module)) is not None:
+        return checked(live.imported_unknown(own, example.x.shape if example else None), example)
+    if module is not None and live.has_forward(module) and not is_own:
         return checked(_as_forward_has_it(module, list(found.values()), given, strict), example)
 
     models = list(found) or _averages_and_others(whole)

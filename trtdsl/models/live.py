@@ -24,7 +24,7 @@ from trtdsl.network import Network, graph_of
 from trtdsl.ops.convolution import Conv
 from trtdsl.optional import torch
 from trtdsl.torch_modules import as_reference, named_tensors
-from trtdsl.weights.wrappers import parts_of
+from trtdsl.weights.wrappers import is_for_training, parts_of
 
 _NO_FORWARD = ("_forward_unimplemented", "LightningModule.forward")
 _LARGE = 4096
@@ -51,6 +51,15 @@ def runnable(module: Any, path: list[str]) -> Any:
         if parts_of(name) == path[: len(parts_of(name))]
     )
     return next(filter(has_forward, on_the_way), None)
+
+
+def only_model(module: Any) -> Any:
+    """The module, or if that has no `forward`, its one part with weights that isn't a loss."""
+    while isinstance(module, torch.nn.Module) and not has_forward(module):
+        parts = [part for name, part in module.named_children() if not is_for_training(name, {})]
+        parts = [part for part in parts if part.state_dict()]
+        module = parts[0] if len(parts) == 1 else None
+    return module if has_forward(module) else None
 
 
 def departure(module: Any, nets: Sequence[Network], layout: Layout) -> str | None:

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from trtdsl.errors import warn
 from trtdsl.models import candidates
 from trtdsl.models.example import Example, error
 from trtdsl.models.layout import Layout
@@ -33,7 +32,7 @@ _USUAL = 3.5
 _FORCED, _UNUSUAL = 0.04, 0.006
 """What each step of rank counts against a change, as a share of the score."""
 _PATIENCE, _PATIENCE_SECONDS = 900, 25
-"""For trials that don't start from the best."""
+"""How long it goes on forcing changes while they bring it no nearer."""
 _SLOW_SECONDS = 2
 
 
@@ -57,6 +56,8 @@ def search(layout: Layout, w: Weights, given: Mapping[str, Any], example: Exampl
 class _Climb:
     def __init__(self, trials: Trials, given: Mapping[str, Any]) -> None:
         self.trials, self.given = trials, given
+        self.is_package = not trials.layout.options
+        """A package's layout has defaults of its own, and leaves the candidates to a table."""
         self.tried: dict[str, Trial] = {}
         self.start = time.monotonic()
         self.best = self.attempt(given)
@@ -64,16 +65,16 @@ class _Climb:
 
     def settings(self, trial: Trial) -> dict[str, Any]:
         record = trial.record
-        own = {} if self.trials.layout.options else trial.options
+        own = trial.options if self.is_package else {}
         return record.settings | own | dict(self.given)
 
     def attempt(self, options: Mapping[str, Any]) -> Trial:
         if (key := _key(options)) not in self.tried:
             trial = self.tried[key] = self.trials.run(options)
-            if self.trials.layout.options and trial.is_built:
+            if trial.is_built and not self.is_package:
                 trial.options = {k: v for k, v in options.items() if k in trial.record.asked}
             if len(self.tried) == 3 and (seconds := self.seconds() / 3) > _SLOW_SECONDS:
-                warn(f"Each trial takes {seconds:.0f} s on this example. A smaller one is quicker.")
+                print(f"Each trial takes {seconds:.0f} s. A smaller example would be quicker.")
         return self.tried[key]
 
     def seconds(self) -> float:
@@ -81,7 +82,7 @@ class _Climb:
 
     def moves(self, trial: Trial) -> Iterator[tuple[Move, dict[str, Any]]]:
         layout, record = self.trials.layout, trial.record
-        usual = [] if layout.options else [Move(*each) for each in candidates.OF_PACKAGES]
+        usual = [Move(*each) for each in candidates.OF_PACKAGES] if self.is_package else []
         current = record.asked | trial.options
         for move in [*record.moves, *usual]:
             is_allowed = all(self.given.get(name, x) == x for name, x in move.patch.items())
@@ -110,12 +111,8 @@ class _Climb:
             if self.best is not before:
                 self.climb(self.best, math.inf)
             if self.best.score < 0.8 * score:
-                start, count, score, forced = (
-                    self.seconds(),
-                    len(self.tried),
-                    self.best.score,
-                    set(),
-                )
+                start, count, score = self.seconds(), len(self.tried), self.best.score
+                forced.clear()
 
     def climb(self, base: Trial, rank: float, held: Collection[str] = ()) -> None:
         """Changes that helped are tried first in the next round, and those that hurt last."""
@@ -157,14 +154,14 @@ class _Climb:
         """First it takes the most usual of the options that match equally well."""
         for _ in range(len(self.best.options) + 1):
             plainer = [new for move, new in self.moves(self.best) if move.is_plainer]
-            if not self.trials.layout.options:
+            if self.is_package:
                 own = self.best.options
                 extra = [name for name in own if name not in self.given]
                 plainer += [{k: v for k, v in own.items() if k != name} for name in extra]
             if (trial := next(filter(self.is_as_good, map(self.attempt, plainer)), None)) is None:
                 break
             self.best = trial
-        if self.trials.layout.options and "odd_sizes" not in self.given:
+        if not self.is_package and "odd_sizes" not in self.given:
             careful = self.attempt(self.best.options | {"odd_sizes": candidates.REFUSED})
             if self.is_as_good(careful):
                 self.best, self.given = careful, {**self.given, "odd_sizes": candidates.REFUSED}
@@ -183,9 +180,8 @@ class _Climb:
         found = []
         for grown, spread in (((0,), 30), ((3, 6, 1), 3)):
             shape = (*x.shape[:2], *(n + grown[i % len(grown)] for i, n in enumerate(x.shape[2:])))
-            probe = (
-                np.random.default_rng(0).normal(x.mean(), spread * x.std(), shape).astype(x.dtype)
-            )
+            noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+            probe = x.mean() + spread * x.std() * noise
             ours = self.trials.probe(self.best.options, probe) if rivals else None
             for patch, options in list(rivals):
                 theirs = self.trials.probe(options, probe)

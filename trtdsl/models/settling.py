@@ -14,7 +14,8 @@ from trtdsl.models.search import Finding, search
 from trtdsl.models.trials import TOLERANCE, judge
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.weights import Weights
-from trtdsl.weights.store import fresh_copy
+from trtdsl.weights.finite import is_layer_weight
+from trtdsl.weights.store import checkpoint_of, fresh_copy
 
 _CHECK_IT = "Check that y is the model's own output for x, in eval mode, in FP32 on the CPU."
 
@@ -28,6 +29,7 @@ def settle(
 ) -> tuple[Layout, dict[str, Any]]:
     """A fork keeps its package's key names, so where no options match, its structure is read."""
     w = fresh_copy(w)
+    checkpoint_of(w).check(key for key in w if is_layer_weight(key, w[key]))
     found = [(layout, search(layout, w, given, example))]
     if by_structure and not found[0][1].best.matches:
         with suppress(UnreadableError):
