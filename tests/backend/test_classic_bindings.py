@@ -28,6 +28,7 @@ RTX_ONLY = {
     "dynamic_shapes_kernel_specialization_strategy",
     "set_runtime_cache",
 }
+OF_KERAS = {"load_weights"}
 BEFORE_11 = {"precision", "set_output_type", "plugin_creator_list", "device_memory_size"}
 """backend/release.py uses these only where it finds the feature that goes with them."""
 
@@ -50,7 +51,7 @@ def used_names():
 def test_every_name_is_in_the_bindings(release):
     (library,) = (FOLDER / release).glob("*/tensorrt.so")
     content = library.read_bytes() + library.with_name("__init__.py").read_bytes()
-    used = used_names()
+    used = used_names() - OF_KERAS
     assert len(used) > 200
     assert {name for name in used if name.encode() not in content} <= RTX_ONLY | BEFORE_11
 

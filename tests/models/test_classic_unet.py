@@ -102,6 +102,8 @@ def test_unused_tensors_are_refused_unless_allowed():
 
 def test_other_weights_are_refused():
     with pytest.raises(TrtDslError, match=r"no UNet.*'weight'"):
+        models.unet(nn.Linear(2, 2).state_dict())
+    with pytest.raises(TrtDslError, match=r"Linear has no layout.*no convolutions.*from_torch"):
         models.unet(nn.Linear(2, 2))
 
 

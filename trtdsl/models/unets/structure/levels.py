@@ -59,7 +59,7 @@ class Wiring:
             return False
         widths = [c.outputs for level in self.levels for c in (*level.up, *level.decoder)[-1:]]
         widest = max(conv.outputs for conv in self.bottom or self.chain.convs)
-        is_narrowing = widths == sorted(widths) and max(widths, default=0) <= widest
+        is_narrowing = widths == sorted(widths) and max(widths, default=math.inf) <= widest
         if widths[:1] == [widest]:
             is_narrowing &= len({conv.outputs for conv in self.chain.convs[:-1]}) <= 2
         return (self.has_concat or (is_narrowing and not self.repeats)) and self._holds_shortcuts()
