@@ -27,11 +27,12 @@ MAX_SECONDS = 600
 _ROUNDING = 1e-5
 _CLEAR, _HURT = 0.88, 1.08
 """Shares of the score. A change that gets below the first is taken without trying the others."""
+_UNLIKE = 0.5
 _USUAL = 3.5
 """The highest rank of the changes that are tried in every round."""
 _FORCED, _UNUSUAL = 0.04, 0.006
 """What each step of rank counts against a change, as a share of the score."""
-_PATIENCE, _PATIENCE_SECONDS = 900, 25
+_PATIENCE, _PATIENCE_SECONDS = 2000, 25
 """How long it goes on forcing changes while they bring it no nearer."""
 _SLOW_SECONDS = 2
 
@@ -91,22 +92,26 @@ class _Climb:
                 yield move, {k: v for k, v in (trial.options | move.patch).items() if v is not None}
 
     def search(self) -> None:
-        """From a dead end, one change is forced and the climb goes on, for a while."""
-        self.climb(self.best, math.inf)
-        forced: set[str] = set()
+        """From a dead end, one change is forced and the climb goes on, for a while.
+
+        A poor best may owe its options to chance, so every other climb then starts afresh.
+        """
+        self.climb(first := self.best, math.inf)
+        forced: set[tuple[bool, str]] = set()
         start, count, score = self.seconds(), len(self.tried), self.best.score
         while not self.best.matches and self.seconds() < start + _PATIENCE_SECONDS:
+            origin = first if len(forced) % 2 and self.best.score > _UNLIKE else self.best
             kicks = [
                 (self.attempt(options), move)
-                for move, options in self.moves(self.best)
-                if _key(options) in self.tried and _key(move.patch) not in forced
+                for move, options in self.moves(origin)
+                if _key(options) in self.tried and (origin is first, _key(move.patch)) not in forced
             ]
-            kicks = [each for each in kicks if abs(each[0].score - self.best.score) > 1e-3]
+            kicks = [each for each in kicks if abs(each[0].score - origin.score) > 1e-3]
             if not kicks or len(self.tried) > count + _PATIENCE:
                 return
             trial, move = min(kicks, key=lambda each: _merit(each[0]) + _FORCED * each[1].rank)
-            forced.add(_key(move.patch))
-            before, current = self.best, self.best.record.asked
+            forced.add((origin is first, _key(move.patch)))
+            before, current = self.best, origin.record.asked
             self.climb(trial, _USUAL, {k for k, v in move.patch.items() if current.get(k) != v})
             if self.best is not before:
                 self.climb(self.best, math.inf)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -124,6 +125,8 @@ class _Cutter:
         beside = [(near[max(p - 1, 0)], near[min(p + 1, len(near) - 1)]) for p in range(len(near))]
         self.splits = [1.0 * (own > min(pair)) for own, pair in zip(near, beside, strict=True)]
         self.breaks = [0.7 * (own < max(pair)) for own, pair in zip(near, beside, strict=True)]
+        for p, (a, b) in enumerate(itertools.pairwise(self.convs), 1):
+            self.splits[p] *= not _are_levels(a.name, b.name)
         self.block = functools.cache(self._block)
         self.level = functools.cache(self._level)
 
@@ -279,6 +282,12 @@ class _Cutter:
             )
         bottom, head = convs[starts[-1] : decoder.ups[-1]], convs[decoder.head :]
         return Wiring(self.chain, tuple(levels), bottom, head, down, decoder.up, skip_from, cost)
+
+
+def _are_levels(*names: str) -> bool:
+    """Whether they are in neighbouring modules of one list, as `down.1.conv` and `down.2.conv`."""
+    a, b = (re.match(r"(\D*)(\d{1,9})\.", name) for name in names)
+    return bool(a and b and a[1] == b[1] and abs(int(a[2]) - int(b[2])) == 1)
 
 
 def _has_concat(chain: Chain) -> bool:

@@ -20,6 +20,7 @@ NAMES = (
 EXTRA_LEVELS = range(5)
 
 _KIND = ("down", "up", "skip_from")
+_FITS = ("crop", "to_skip", "nearest", "linear", "linear_aligned")
 _DOUBT = 1.0
 """Wirings whose costs differ by less are as likely as each other."""
 _MOST_WIRINGS = 64
@@ -108,7 +109,10 @@ class Options:
                     reading.offer_together(change | {"extra_levels": extra}, max(rank, 0) + 1)
             if other.down == "pool" != chosen.down and index == 0:
                 reading.offer_together(patch | {"pooling": "avg"}, 3)
-            for fit in ("crop", "to_skip") if other.down != chosen.down and index == 0 else ():
+            is_odd = any(
+                side % 2 ** len(other.levels) for side in (reading.trial_shape() or ())[2:]
+            )
+            for fit in _FITS if is_odd and other.down != chosen.down and index == 0 else ():
                 reading.offer_together(patch | {"odd_sizes": fit}, 3.5)
         return chosen, order
 
