@@ -62,7 +62,7 @@ def test_one_example_settles_it_and_the_printed_options_do_too(kind, capsys):
 
 @pytest.mark.parametrize("seed", range(40 if SLOW else 3))
 def test_a_drawn_unet_comes_back_under_any_names_and_in_any_order(seed):
-    """Levels of one width keep their names. On some later seeds, such as 43, the search gives up."""
+    """Levels of one width keep their names. On some later seeds, like 43, it gives up."""
     model, state = drawn_unet(seed)
     x, other = model.input(), model.input(1)
     if model.has_one_width:
