@@ -43,8 +43,6 @@ def load(
         and is_saved_network(weights)
     ):
         return checked(load_network(weights), example)
-    layouts, options = (
-        [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS],
-        options | {"example": example},
-    )
+    layouts = [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS]
+    options["example"] = example
     return build("model", layouts, weights, options, strict, structure.layout_of)

@@ -216,6 +216,10 @@ def upsample(
         )
 
 
+def linear_mode(rank: int) -> str:
+    return ("linear", "bilinear", "trilinear")[rank - 1]
+
+
 def resizing(
     mode: str, align_corners: bool | None, overrides: tuple[str | None, bool | None]
 ) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def basic_unet(
         if "deconv.weight" in w:
             return saved.conv_transpose(x, w / "deconv")
         x = saved.conv(x, w / "preconv") if "preconv.weight" in w else x
-        mode = ("linear", "bilinear", "trilinear")[x.ndim - 3]
+        mode = saved.linear_mode(x.ndim - 2)
         return saved.upsample(
             x, w / "upsample_non_trainable", mode, True, (resize_mode, align_corners)
         )

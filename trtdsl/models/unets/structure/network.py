@@ -96,7 +96,7 @@ class UNet:
 
     @functools.cached_property
     def resizing(self) -> dict[str, Any]:
-        modes = ["nearest", sizes.linear_mode(self.rank), *["bicubic"] * (self.rank == 2)]
+        modes = ["nearest", saved.linear_mode(self.rank), *["bicubic"] * (self.rank == 2)]
         mode = self.options.choose("resize_mode", [*modes, "nearest-exact"], is_free=True)
         ways = [(modes[0], None), (modes[1], False), (modes[1], True)]
         for (other, is_aligned), fit in itertools.product(ways, ("pad", "to_skip")):

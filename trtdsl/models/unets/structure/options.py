@@ -92,8 +92,7 @@ class Options:
         described = {each.description: each for each in reversed(left)}
         texts = list(dict.fromkeys(each.description for each in left))
         self._likely = [text for text in texts[:6] if described[text].cost < left[0].cost + _DOUBT]
-        is_open = len(texts) > 1 and described[texts[1]].cost < left[0].cost + _DOUBT
-        chosen = described[self.choose("wiring", texts, rank=None, is_needed=is_open)]
+        chosen = described[self.choose("wiring", texts, rank=None, is_needed=len(self._likely) > 1)]
         reading.note_oddness(2 * (chosen.cost - wirings[0].cost))
         orders = ["skip_first", "up_first"]
         order = self.choose("skip_order", orders, rank=None) if chosen.has_concat else None

@@ -6,6 +6,7 @@ from typing import Any
 from trtdsl import ops
 from trtdsl.graph.size import Shape, Size
 from trtdsl.graph.tensor import Tensor
+from trtdsl.models.saved import linear_mode
 
 POOLINGS = ["max", "avg", "max_ceil", "avg_ceil", "max_3", "avg_3", "linear", "nearest"]
 RESIZES = ["nearest", "linear", "linear_aligned"]
@@ -16,10 +17,6 @@ _CROPPED_BEFORE: dict[str, Callable[[Size], Size]] = {
     "crop_skip_end": lambda _: 0,
 }
 CROPS = list(_CROPPED_BEFORE)
-
-
-def linear_mode(rank: int) -> str:
-    return ("linear", "bilinear", "trilinear")[rank - 1]
 
 
 def pooled(x: Tensor, kind: str, stride: Sequence[int]) -> Tensor:
