@@ -14,7 +14,7 @@ from tests.support.randomise import randomise
 from trtdsl import TrtDslError, TrtDslWarning, from_torch, load_weights, models, ops
 from trtdsl.vision import Predictor, for_frames, run_tiled
 from trtdsl.vision.fitting import recipe_for
-from trtdsl.vision.tiles import _least_batch, blended
+from trtdsl.vision.tiles import Tiling, _least_batch, blended
 
 PHOTO = skimage.data.astronaut()[:300:4, 100:380:4].copy()
 X = torch.tensor(PHOTO).permute(2, 0, 1)[None] / 255
@@ -184,7 +184,8 @@ def test_tiles_fill_a_fixed_batch(on_gpu):
         result = run_tiled(engine, x)
         assert Predictor(engine, task="semantic")(PHOTO).mask.shape == (75, 70)
     else:
-        result = blended(net.evaluate, x.numpy(), (32, 32), 0.25, _least_batch(engine, (32, 32)))
+        tiling = Tiling.even(x.shape[2:], (32, 32), 0.25)
+        result = blended(net.evaluate, x.numpy(), tiling, _least_batch(engine, (32, 32)))
     np.testing.assert_allclose(result, x.tanh(), atol=1e-4)
 
 

@@ -9,6 +9,7 @@ import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.label_files import LabelFiles
+from trtdsl.cli.predict_volumes import VolumeJob
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.result_files import is_result, write_result
 from trtdsl.cli.sources import file_of, is_engine, open_network
@@ -49,6 +50,8 @@ def predict(
     options: o.ModelOptions = None,
     libraries: o.Libraries = None,
 ) -> None:
+    if (volumes := VolumeJob.of(locals())).applies:
+        return volumes.run()
     jobs, settings = _jobs(images, output), o.parse_frame_options(frames)
     check_options(settings)
     if names:

@@ -1,5 +1,6 @@
 """Running an image or a volume that is larger than the engine, in overlapping, blended tiles."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -14,6 +15,22 @@ from trtdsl.errors import TrtDslError
 from trtdsl.graph.spec import show
 from trtdsl.ops.arguments import check_ints, per_axis
 from trtdsl.vision.channels import calling, ports_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tiling:
+    """Where the tiles lie and how they are weighed. Each field has one item for each axis."""
+
+    tile: tuple[int, ...]
+    starts: tuple[Sequence[int], ...]
+    """There is a tile at every combination of them. Together the tiles cover the input."""
+    windows: tuple[Array, ...]
+    """Positive weights, as long as the tile. Their outer product weighs a tile."""
+
+    @classmethod
+    def even(cls, size: Sequence[int], tile: Sequence[int], overlap: float) -> "Tiling":
+        starts = (_starts(max(n, step), step, overlap) for n, step in zip(size, tile, strict=True))
+        return cls(tuple(tile), tuple(starts), tuple(map(_bell, tile)))
 
 
 def run_tiled(
@@ -35,23 +52,29 @@ def run_tiled(
         raise TrtDslError("Give an array (n, c, ...), and an overlap of at least 0 and below 1.")
     tile = _engine_tile(model, size) if tile is None else per_axis(tile, len(size))
     check_ints("tile", tile, len(size), 1)
-    call = calling(model) if isinstance(model, Engine) else model
-    return blended(call, x, tile, overlap, _least_batch(model, tile))
+    return to_numpy(blended(model, x, Tiling.even(size, tile, overlap)))
 
 
 def blended(
-    model: Callable[[Array], Any], x: Array, tile: tuple[int, ...], overlap: float, batch: int
-) -> Array:
-    """The model is given `batch` tiles at a time."""
+    model: Engine | Callable[[Array], Any], x: Any, tiling: Tiling, batch: int | None = None
+) -> Any:
+    """The weighted mean of the first output over the tiles of `x` (n, c, ...), in FP32.
+
+    An `x` that is smaller than a tile is padded with zeros at its ends. The model is given `batch`
+    tiles at a time: by default one, or the fewest that an engine takes.
+    """
+    x, tile = to_numpy(x), tiling.tile
+    batch = batch or _least_batch(model, tile)
+    model = calling(model) if isinstance(model, Engine) else model
     size = x.shape[2:]
     padded = np.pad(
         x, [(0, 0), (0, 0), *((0, max(a - b, 0)) for a, b in zip(tile, size, strict=True))]
     )
-    bell = functools.reduce(np.multiply.outer, map(_bell, tile))
+    bell = functools.reduce(np.multiply.outer, tiling.windows)
     total: Array | None = None
     weight = np.zeros(padded.shape[2:], np.float32)
     places: list[Any] = []
-    for starts in itertools.product(*map(_starts, padded.shape[2:], tile, [overlap] * len(size))):
+    for starts in itertools.product(*tiling.starts):
         window: Any = (..., *(slice(at, at + n) for at, n in zip(starts, tile, strict=True)))
         weight[window] += bell
         places += [(item, *window) for item in range(len(x))]
