@@ -65,10 +65,14 @@ def predict(
                 "--set, --weights, --example and --entry can't change an engine. Build it again."
             )
         find_gpu()
-        predictor = Predictor(load_engine(model), **settings)
+        if volumes.suits(engine := load_engine(model)):
+            return volumes.run(engine)
+        predictor = Predictor(engine, **settings)
     else:
         with inputs.reading():
             net = open_network(model, weights, entry, strict, options, example)
+        if volumes.suits(net):
+            return volumes.run(net, inputs)
         if not has_gpu():
             warn("There is no GPU, so these results come from the PyTorch reference on the CPU.")
         predictor = Predictor(

@@ -9,10 +9,11 @@ import numpy as np
 
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.sources import file_of, is_engine, open_network
-from trtdsl.engine import load_engine
+from trtdsl.engine import Engine, load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.files import replacing
 from trtdsl.graph.spec import Precision
+from trtdsl.network import Network
 from trtdsl.runtime.cuda import has_gpu
 from trtdsl.vision import run_tiled
 
@@ -44,10 +45,16 @@ class VolumeJob:
     def applies(self) -> bool:
         return all(path.suffix.lower() == ".npy" for path in self.images)
 
-    def run(self) -> None:
+    def suits(self, model: Network | Engine) -> bool:
+        """Whether the model is one for volumes, whatever the files."""
+        return [len(x.shape) for x in model.inputs.values()] == [5]
+
+    def run(self, model: Network | Engine | None = None, inputs: Inputs | None = None) -> None:
+        if not self.applies:
+            raise TrtDslError("This model takes volumes. Give them as .npy files.")
         if self.frames or self.names or self.classes or self.save:
             raise TrtDslError("--frame, --names, --classes and --save are for photos.")
-        inputs = Inputs(file_of(self.model), self.weights, self.example, *self.images)
+        inputs = inputs or Inputs(file_of(self.model), self.weights, self.example, *self.images)
         for path in self.images:
             inputs.check(target := self.output / f"{path.stem}.mask.npy")
             logits = self._logits(np.load(path).astype(np.float32)[None])[0]
