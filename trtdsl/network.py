@@ -173,6 +173,7 @@ class Network:
         device: int = 0,
         optimization_level: int = 3,
         specialize: bool | None = None,
+        compute_capability: str | None = None,
     ) -> Engine:
         """Build an engine for a shape, a Range, a list of those, or by default a wide range.
 
@@ -183,7 +184,8 @@ class Network:
         to time them on this GPU. Classic TensorRT builds sooner at a lower `optimization_level`,
         from 0 to 5, and may find slower kernels.
         With `specialize`, a shape that recurs gets a plan of its own in the background. That is
-        the default on TensorRT-RTX.
+        the default on TensorRT-RTX. Its plans leave out the T4 and RTX 20 cards, unless they are
+        built on one or with `compute_capability="7.5"`.
         """
         graph, metadata = _complete(self), self._plain_metadata()
         options = Options(
@@ -196,6 +198,7 @@ class Network:
             tensorrt=tensorrt,
             device=device,
             optimization_level=optimization_level,
+            compute_capability=compute_capability,
             example=None if example is None else read_example(graph, example),
         )
         resolved = resolve(graph, shape, options, self._sample)

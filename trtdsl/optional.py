@@ -1,14 +1,23 @@
-"""PyTorch, which only some of trtdsl needs, imported when first used."""
+"""Packages that only some of trtdsl needs. PyTorch is imported when first used."""
 
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 from trtdsl.errors import TrtDslError
 
-__all__ = ["F", "has_torch", "is_installed", "is_torch_source", "is_torch_tensor", "torch"]
+__all__ = [
+    "F",
+    "has_torch",
+    "is_installed",
+    "is_torch_source",
+    "is_torch_tensor",
+    "pip_install",
+    "torch",
+]
 
 
 class _LazyTorch:
@@ -19,7 +28,7 @@ class _LazyTorch:
         if name.startswith("__"):
             raise AttributeError(name)
         if not has_torch():
-            raise TrtDslError("This needs PyTorch, which is not installed: pip install torch")
+            raise TrtDslError(f"This needs PyTorch, which is not installed: {pip_install('torch')}")
         return getattr(importlib.import_module(self._module), name)
 
 
@@ -35,6 +44,12 @@ def is_installed(package: str) -> bool:
     """A plain folder of that name, which Python would import as an empty package, doesn't count."""
     spec = importlib.util.find_spec(package)
     return spec is not None and spec.origin is not None
+
+
+def pip_install(*packages: str) -> str:
+    """The command, for a message. No index has trtdsl, so name packages and never its extras."""
+    words = (sys.executable, "-m", "pip", "install", *packages)
+    return " ".join(f'"{word}"' if re.search(r"[\s<>\[&()]", word) else word for word in words)
 
 
 def has_torch() -> bool:

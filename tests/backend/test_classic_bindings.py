@@ -20,6 +20,12 @@ pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="TRTDSL_CLASSIC_BIND
 TREES = [ast.parse(path.read_text()) for path in (ROOT / "trtdsl").rglob("*.py")]
 NODES = [node for tree in TREES for node in ast.walk(tree)]
 RTX_ONLY = {
+    "ComputeCapability",
+    "EngineInvalidityDiagnostics",
+    "UNSUPPORTED_CC",
+    "get_engine_validity",
+    "num_compute_capabilities",
+    "set_compute_capability",
     "DynamicShapesKernelSpecializationStrategy",
     "EAGER",
     "IRuntimeCache",

@@ -75,3 +75,10 @@ def test_a_repository_only_grows(tmp_path):
     with pytest.raises(TrtDslError, match="can't name a model"):
         export_triton(engine, tmp_path, "../a")
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["1", "2", "config.pbtxt"]
+
+
+def test_a_scalar_is_refused_before_anything_is_written(tmp_path):
+    engine = network(lambda x: x.sum(), (2, 3)).build_engine(verify=False)
+    with pytest.raises(TrtDslError, match=r"has no dimensions.*reshape\(1\)"):
+        export_triton(engine, tmp_path, "a")
+    assert not list(tmp_path.iterdir())

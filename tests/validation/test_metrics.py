@@ -153,5 +153,5 @@ def test_a_detection_costs_a_few_bytes():
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocotools", None)
-    with pytest.raises(TrtDslError, match=r"pip install 'trtdsl\[val\]'"):
+    with pytest.raises(TrtDslError, match="pip install pycocotools"):
         figures(data.detector(), data.yolo_set(tmp_path))

@@ -6,6 +6,12 @@ release.py.
 
 from dataclasses import dataclass, replace
 from enum import Flag, auto
+from typing import TypeAlias
+
+ComputeCapability: TypeAlias = tuple[int, int]
+TURING = (7, 5)
+_DATA_CENTRE = ((8, 0), (9, 0))
+_BLACKWELL_IN_RACKS = ((10, 0), (10, 3), (11, 0))
 
 
 class Fault(Flag):
@@ -18,9 +24,19 @@ class Fault(Flag):
     FUSED_REDUCTION = auto()
     CAST_TO_BOOL = auto()
     DECONVOLUTION = auto()
+    BF16_DECONVOLUTION = auto()
     REPEATED_SIZE_CAST = auto()
     KERNEL_REUSE = auto()
     SHAPE_CHANGE_LEAK = auto()
+
+
+@dataclass(frozen=True)
+class Gpus:
+    least: ComputeCapability
+    without: tuple[ComputeCapability, ...] = ()
+
+    def has(self, gpu: ComputeCapability) -> bool:
+        return gpu >= self.least and gpu not in self.without
 
 
 @dataclass(frozen=True)
@@ -33,8 +49,16 @@ class Capabilities:
     int8: bool
     scratch_by_shape: bool
     """Without it, a context always takes the memory of its optimization profile's largest shape."""
+    shared_profiles: bool
+    """Whether contexts may share an optimization profile in a plan that didn't ask for that."""
+    max_elements: int | None
+    """Of any tensor, at a profile's largest shape."""
     gains_by_speedups: bool
-    data_centre_gpus: bool
+    gpus: Gpus
+    targets: tuple[ComputeCapability, ...]
+    """What it can build for with no such GPU. A plan leaves out Turing unless that is named."""
+    cudnn_plugins: tuple[str, ...]
+    """Its own plugins that need cuDNN 8. It doesn't bring that, and Blackwell can't run it."""
     triton: bool
     """Whether Triton's TensorRT backend loads its plans."""
     faults: Fault
@@ -46,10 +70,23 @@ CLASSIC_8 = Capabilities(
     plugins=True,
     int8=True,
     scratch_by_shape=False,
+    shared_profiles=False,
+    max_elements=2**31 - 1,
     gains_by_speedups=False,
-    data_centre_gpus=True,
+    gpus=Gpus((6, 0), (*_BLACKWELL_IN_RACKS, (12, 0), (12, 1))),
+    targets=(),
+    cudnn_plugins=(),
     triton=True,
     faults=Fault.PADDING_INTO_CONCAT,
+)
+_CLASSIC_9 = replace(
+    CLASSIC_8, strong_typing=True, faults=CLASSIC_8.faults | Fault.BF16_DECONVOLUTION
+)
+_CLASSIC_10 = replace(
+    _CLASSIC_9,
+    shared_profiles=True,
+    gpus=replace(CLASSIC_8.gpus, least=(7, 0)),
+    cudnn_plugins=("InstanceNormalization_TRT", "GroupNormalizationPlugin"),
 )
 RTX_1_6 = Capabilities(
     strong_typing=True,
@@ -57,20 +94,27 @@ RTX_1_6 = Capabilities(
     plugins=False,
     int8=False,
     scratch_by_shape=True,
+    shared_profiles=True,
+    max_elements=None,
     gains_by_speedups=True,
-    data_centre_gpus=True,
+    gpus=Gpus(TURING, (*_BLACKWELL_IN_RACKS, (8, 7))),
+    targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
+    cudnn_plugins=(),
     triton=False,
     faults=~Fault(0),
 )
 _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {
     "classic": {
         (): CLASSIC_8,
-        (9,): replace(CLASSIC_8, strong_typing=True),
-        (10,): replace(CLASSIC_8, strong_typing=True, scratch_by_shape=True),
+        (9,): _CLASSIC_9,
+        (10,): _CLASSIC_10,
+        (10, 5): replace(_CLASSIC_10, gpus=replace(CLASSIC_8.gpus, least=TURING)),
+        (10, 8): replace(_CLASSIC_10, gpus=Gpus(TURING)),
+        (10, 10): replace(_CLASSIC_10, gpus=Gpus(TURING), scratch_by_shape=True),
     },
     "rtx": {
         (): RTX_1_6,
-        (1, 7): replace(RTX_1_6, data_centre_gpus=False),
+        (1, 7): replace(RTX_1_6, gpus=Gpus(TURING, (*RTX_1_6.gpus.without, *_DATA_CENTRE))),
     },
 }
 """By the kind of TensorRT, and the version from which a row holds."""

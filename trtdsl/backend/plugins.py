@@ -2,12 +2,13 @@
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trtdsl.arrays import numpy_type
+from trtdsl.backend.capabilities import Capabilities, ComputeCapability
 from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.release import Release
 from trtdsl.errors import LayerError, TrtDslError, listing, nearest
@@ -38,6 +39,21 @@ def find_creator(release: Release, name: str, version: str, namespace: str) -> A
             f"versions and namespaces are {sorted(choices)}."
         )
     return choices[version, namespace]
+
+
+def check_cudnn(capabilities: Capabilities, names: Iterable[str], gpu: ComputeCapability) -> None:
+    """TensorRT's plugins that need cuDNN end the process if they can't have it."""
+    for name in sorted(set(names) & set(capabilities.cudnn_plugins)):
+        remedy = "ops.instance_norm and ops.group_norm need no plugin."
+        if gpu >= (10, 0):
+            raise TrtDslError(f"The plugin {name!r} doesn't run on Blackwell or later. {remedy}")
+        library = "cudnn64_8.dll" if os.name == "nt" else "libcudnn.so.8"
+        try:
+            ctypes.CDLL(library, winmode=0)
+        except OSError:
+            raise TrtDslError(
+                f"The plugin {name!r} needs cuDNN 8: put {library} on the library path. {remedy}"
+            ) from None
 
 
 def declared_fields(creator: Any) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtdsl.arrays import is_bfloat16
-from trtdsl.backend.capabilities import Capabilities, capabilities_of
+from trtdsl.backend.capabilities import Capabilities, ComputeCapability, capabilities_of
+from trtdsl.backend.installing import Machine, cuda_of, this_machine
 from trtdsl.backend.log import make_logger
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.optional import is_installed
@@ -30,6 +31,16 @@ class Release:
     def capabilities(self) -> Capabilities:
         major, minor, *_ = self.trt.__version__.split(".")
         return capabilities_of(self.kind, (int(major), int(minor)))
+
+    def misfit(self, machine: Machine) -> str:
+        """Why it can't run engines on that machine, and the remedy. Empty if nothing is known."""
+        if machine.gpu and not self.capabilities.gpus.has(machine.gpu):
+            cause = "doesn't run on cards of compute capability {}.{}".format(*machine.gpu)
+        elif machine.cuda and (needed := cuda_of(self.kind) or 0) > machine.cuda[0]:
+            cause = "is built for CUDA {}, and the driver has {}.{}".format(needed, *machine.cuda)
+        else:
+            return ""
+        return f"{self} {cause}. To fix that: {machine.remedy(self.kind)}"
 
     def has_type(self, name: str) -> bool:
         return hasattr(self.trt, name)
@@ -66,8 +77,24 @@ class Release:
         if not self.capabilities.strong_typing:
             wanted |= {"FP16": fp16, "INT8": int8, "OBEY_PRECISION_CONSTRAINTS": True}
             config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
+        if self.kind == "classic" and self.capabilities.scratch_by_shape:
+            config.set_preview_feature(
+                self.trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True
+            )
         for name, is_on in wanted.items():
             (config.set_flag if is_on else config.clear_flag)(getattr(self.trt.BuilderFlag, name))
+
+    def set_target(self, config: Any, target: ComputeCapability) -> None:
+        config.num_compute_capabilities = 1
+        name = "SM{}{}".format(*target)
+        config.set_compute_capability(getattr(self.trt.ComputeCapability, name), 0)
+
+    def use_timings(self, config: Any, stored: bytes) -> Any:
+        """A timing cache to keep until the build ends: an empty one, if `stored` is refused."""
+        timings = config.create_timing_cache(stored)
+        if timings is None or not config.set_timing_cache(timings, False):
+            config.set_timing_cache(timings := config.create_timing_cache(b""), False)
+        return timings
 
     def keep_in_fp32(self, layer: Any) -> None:
         """Stop a weakly typed builder from computing the layer in FP16."""
@@ -121,10 +148,17 @@ class Release:
         """A context with no memory of its own."""
         if runtime_config is not None:
             return engine.create_execution_context(runtime_config)
-        if self.capabilities.scratch_by_shape:
+        if hasattr(self.trt, "ExecutionContextAllocationStrategy"):
             strategy = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
             return engine.create_execution_context(strategy)
         return engine.create_execution_context_without_device_memory()
+
+    def is_for_other_gpus(self, runtime: Any, plan: bytes) -> bool:
+        """Whether the plan's header leaves out the current GPU."""
+        if not self.capabilities.targets:
+            return False
+        _, faults = runtime.get_engine_validity(plan)
+        return bool(faults & int(self.trt.EngineInvalidityDiagnostics.UNSUPPORTED_CC))
 
     def new_runtime_config(self, engine: Any, specialise: bool) -> Any:
         trt, config = self.trt, engine.create_runtime_config()
@@ -138,7 +172,7 @@ class Release:
         return config
 
     def scratch_size(self, engine: Any, context: Any) -> int:
-        if self.capabilities.scratch_by_shape:
+        if hasattr(context, "update_device_memory_size_for_shapes"):
             return int(context.update_device_memory_size_for_shapes())
         return int(engine.device_memory_size)
 
@@ -183,7 +217,7 @@ def _imported(kind: str) -> Release:
     if not hasattr(trt := _module(kind), "Builder"):
         raise TrtDslError(
             f"{trt.__file__ or next(iter(trt.__path__))} is not {NAMES[kind]}, but has its name. "
-            f"Rename it, and if need be: {_install(kind)}"
+            f"Rename it, and if need be: {this_machine().remedy(kind)}"
         )
     return Release(trt, make_logger(trt), kind)
 
@@ -193,9 +227,6 @@ def _module(kind: str) -> Any:
         return importlib.import_module(_MODULES[kind])
     except (ImportError, OSError) as error:
         raise TrtDslError(
-            f"{_MODULES[kind]} can't be imported ({error}). Install it: {_install(kind)}"
+            f"{_MODULES[kind]} can't be imported ({error}). To get a TensorRT: "
+            f"{this_machine().remedy(kind)}"
         ) from None
-
-
-def _install(kind: str) -> str:
-    return f"pip install {_MODULES[kind].replace('_', '-')}"

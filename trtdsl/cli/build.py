@@ -9,13 +9,13 @@ import typer
 from trtdsl.cli import options as o
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.sources import file_of, open_network, stem_of
+from trtdsl.compile.options import Options
 from trtdsl.compile.verify import checkable_outputs
 from trtdsl.engine import load_engine
 from trtdsl.errors import TrtDslError
 from trtdsl.int8 import quantize
 from trtdsl.network import graph_of
 from trtdsl.program.bundle import has_bundle_suffix
-from trtdsl.runtime.cuda import has_gpu
 from trtdsl.vision import Predictor
 from trtdsl.vision.frames import with_frames
 from trtdsl.vision.images import image_files
@@ -61,6 +61,9 @@ def build(
     optimization_level: Annotated[
         int, typer.Option(help="From 0 to 5: how long classic TensorRT looks for fast kernels.")
     ] = 3,
+    compute_capability: Annotated[
+        str | None, typer.Option(help="Build for such cards alone. 7.5 is a T4 or an RTX 20.")
+    ] = None,
     weights: o.WeightsFile = None,
     example: o.ExampleFile = None,
     entry: o.Entry = None,
@@ -96,6 +99,7 @@ def build(
             refittable=refittable,
             cache=cache,
             optimization_level=optimization_level,
+            compute_capability=compute_capability,
         )
     engine.specialize(*fixed)
     engine.save(output)
@@ -105,7 +109,7 @@ def build(
         print(f"Preprocessing: {Predictor(net, reference=True).preprocessing}")
     if engine.rewrites:
         print(f"Rewrites: {', '.join(engine.rewrites)}")
-    if verify and not has_gpu():
-        print("Its results are not checked, as that takes a GPU.")
+    if verify and not Options(compute_capability=compute_capability).runs_here:
+        print("Its results are not checked, as that takes a GPU that it runs on.")
     elif verify and checkable_outputs(graph_of(net)) == list(net.outputs):
         print("Its results match PyTorch's.")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from trtdsl.backend.installing import this_machine
 from trtdsl.backend.release import find_release
 from trtdsl.cli import options as o
 from trtdsl.plugins import creators
@@ -22,4 +23,5 @@ def plugins(
             print(f"  {name}: {kind}")
     print(f"{len(found)} creators in {(release := find_release())}.")
     if not release.capabilities.plugins:
-        print("It can't build with plugins. Classic TensorRT can: pip install tensorrt")
+        remedy = this_machine().remedy("classic")
+        print(f"It can't build with plugins. Classic TensorRT can: {remedy}")

@@ -9,7 +9,7 @@ import numpy as np
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 
 _FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
@@ -19,7 +19,7 @@ def run_onnx_file(
 ) -> list[Array]:
     """Inputs go by position. So do outputs, unless the file has all of those names."""
     if not is_installed("onnxruntime"):
-        raise TrtDslError("It is not installed: pip install onnxruntime")
+        raise TrtDslError(f"It is not installed: {pip_install('onnxruntime')}")
     runtime = importlib.import_module("onnxruntime")
     options = runtime.SessionOptions()
     options.log_severity_level = 4

@@ -24,7 +24,7 @@ from trtdsl.files import PathLike, read_file
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import PRECISIONS
-from trtdsl.optional import is_installed, torch
+from trtdsl.optional import is_installed, pip_install, torch
 from trtdsl.program.description import Description
 from trtdsl.torch_modules import named_tensors
 
@@ -34,7 +34,7 @@ def engine_from_module(
 ) -> Engine:
     """Each of PyTorch's two exporters gets a try, so that the parser has its best shot."""
     if not is_installed("onnx"):
-        raise TrtDslError("Exporting needs the onnx package: pip install 'trtdsl[compare]'")
+        raise TrtDslError(f"Exporting needs the onnx package: {pip_install('onnx', 'onnxscript')}")
     ours = _ports(graph, options)
     dtype = (
         PRECISIONS[options.precision] if options.release.capabilities.strong_typing else "float32"

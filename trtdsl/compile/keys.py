@@ -29,4 +29,5 @@ def entry_for(
         _fingerprints[graph] = fingerprint(graph)
     network = _fingerprints[graph] if weights else fingerprint(graph, weights=False)
     builder = str(options.release), str(options.builder_gpu), os.getenv("NVIDIA_TF32_OVERRIDE")
-    return CacheEntry(section, CODE_DIGEST, network, builder, options.deciding, *more)
+    deciding = options.deciding, options.target_gpu
+    return CacheEntry(section, CODE_DIGEST, network, builder, *deciding, *more)

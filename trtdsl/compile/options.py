@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from trtdsl.arrays import Array
+from trtdsl.backend.capabilities import TURING, ComputeCapability
 from trtdsl.backend.release import Release, find_release
 from trtdsl.compile.profiles import Profile
 from trtdsl.errors import NoGpuError, TrtDslError, check_choice
@@ -15,7 +16,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import PRECISIONS, Precision
 from trtdsl.passes.speed import SPEEDUPS, default_speedups
 from trtdsl.passes.target import Target
-from trtdsl.runtime.cuda import Gpu, find_gpu
+from trtdsl.runtime.cuda import Gpu, find_gpu, has_gpu
 
 Rewrites: TypeAlias = bool | str | Sequence[str]
 
@@ -33,6 +34,7 @@ class Options:
     tensorrt: str | None = None
     device: int = 0
     optimization_level: int = 3
+    compute_capability: str | None = None
     profiles: Sequence[Profile] = ()
     in_fp32: tuple[str, ...] | None = None
     """The layers whose values don't fit FP16. None until they have been looked for."""
@@ -73,6 +75,28 @@ class Options:
                 f'{self.release} builds on a GPU; with tensorrt="rtx", or TRTDSL_TENSORRT=rtx, '
                 f"none is needed. {error}"
             ) from None
+
+    @property
+    def target_gpu(self) -> ComputeCapability | None:
+        """The one compute capability that the plan is for, where a release must be told."""
+        targets = {"{}.{}".format(*gpu): gpu for gpu in self.release.capabilities.targets}
+        if self.compute_capability is None:
+            return TURING if targets and self._local_gpu == TURING else None
+        if not targets:
+            raise TrtDslError(
+                f"{self.release} builds for the GPU that it runs on. Leave out compute_capability, "
+                "and build on that card."
+            )
+        check_choice("compute_capability", str(self.compute_capability), targets)
+        return targets[str(self.compute_capability)]
+
+    @property
+    def runs_here(self) -> bool:
+        return has_gpu() and (not self.compute_capability or self.target_gpu == self._local_gpu)
+
+    @property
+    def _local_gpu(self) -> ComputeCapability | None:
+        return find_gpu(self.device).capability if has_gpu(self.device) else None
 
     @property
     def builder_context(self) -> AbstractContextManager[None]:

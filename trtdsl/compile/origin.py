@@ -22,7 +22,16 @@ from trtdsl.optional import has_torch
 from trtdsl.program.shapes import InputShapes, Range, ranges_of
 from trtdsl.runtime.cuda import gpu_name
 
-_STORED = "precision", "tf32", "verify", "rewrites", "refittable", "tensorrt", "optimization_level"
+_STORED = (
+    "precision",
+    "tf32",
+    "verify",
+    "rewrites",
+    "refittable",
+    "tensorrt",
+    "optimization_level",
+    "compute_capability",
+)
 """The options that belong to the engine, and not to the machine."""
 
 
@@ -75,11 +84,12 @@ class Origin:
     @staticmethod
     def decode(header: Mapping[str, Any], tensors: Mapping[str, Array], **local: Any) -> Origin:
         """`local` has the options that aren't stored."""
+        stored = {"compute_capability": None} | header["options"]
         return Origin(
             decode_graph(header, tensors),
             dict(header["metadata"]),
             [{name: Range(**item) for name, item in each.items()} for each in header["ranges"]],
-            Options(**{name: header["options"][name] for name in _STORED}, in_fp32=(), **local),
+            Options(**{name: stored[name] for name in _STORED}, in_fp32=(), **local),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -34,8 +34,7 @@ def resolve(
     release = options.release
     if options.builder_gpu is None and options.refittable and not has_gpu():
         raise NoGpuError(f"{release} builds a refittable engine only on a GPU, and there is none.")
-    halved = not release.capabilities.scratch_by_shape
-    sized, profiles = choose_profiles(graph, shape, halved)
+    sized, profiles = choose_profiles(graph, shape, release.capabilities)
     options = dataclasses.replace(options, tensorrt=release.kind, profiles=profiles)
     if options.example:
         check_example(sized, profiles, options.example)
@@ -57,7 +56,7 @@ def resolve(
 
 def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
     """The program comes in its executor, so one that was verified is on the GPU already."""
-    verifies = options.verify and has_gpu()
+    verifies = options.verify and options.runs_here
     checked_on = (str(find_gpu(options.device)), has_torch()) if verifies else None
     entry = entry_for("engines", graph, options, metadata, checked_on)
     if entry and (plan := entry.read()):

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
+from trtdsl.backend.plugins import check_cudnn
 from trtdsl.cache import CacheEntry
 from trtdsl.compile.kernel_reuse import specialised_from
 from trtdsl.compile.lowering import NetworkLowering
@@ -21,6 +23,7 @@ from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import dims
 from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.ops.suppression import Greedy
+from trtdsl.optional import pip_install
 from trtdsl.passes import is_quantised, prepare
 from trtdsl.program.bounds import bounds_of
 from trtdsl.program.description import Description
@@ -43,20 +46,24 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
     release, whole = options.release, envelope(options.profiles)
     if is_quantised(graph) and not release.capabilities.int8:
         raise TrtDslError(
-            f"{release} can't run INT8 convolutions. Install classic TensorRT (pip install "
-            "tensorrt), or build the network that was not quantised."
+            f"{release} can't run INT8 convolutions. Build the network that was not quantised, or "
+            f"get classic TensorRT: {this_machine().remedy('classic')}"
         )
     release.dtype("bfloat16" if options.precision == "bf16" else "float32")
     graph = specialise(graph, whole.fixed)
     description = describe(graph, options, metadata)
     graph, fired = prepare(graph, options.target_for(graph))
 
+    ops = [node.op for node in graph.layers]
+    if gpu := options.builder_gpu:
+        names = (op.name for op in ops if isinstance(op, Plugin))
+        check_cudnn(release.capabilities, names, gpu.capability)
+
     builder = new_builder(options)
     lowering = NetworkLowering(release, release.new_network(builder), options.precision, whole)
     lowering.add_graph(graph)
     if options.refittable:
         lowering.name_weights()
-    ops = [node.op for node in graph.layers]
     description = dataclasses.replace(
         description,
         rewrites=fired,
@@ -87,9 +94,8 @@ def build_program(graph: Graph, options: Options, metadata: Mapping[str, Any]) -
         )
     if plan is None:
         is_too_new = any("CUDA error 222" in text for text in errors)
-        advice = (
-            " Update the NVIDIA driver, or install tensorrt-rtx-cu12 in its place." * is_too_new
-        )
+        older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
+        advice = f" Update the NVIDIA driver, or: {older}" * is_too_new
         details = quote(errors) + _blame(graph, errors)
         raise TrtDslError(f"{options.release} failed to build the engine.{advice}{details}")
     return Program.of(plan)
@@ -128,6 +134,8 @@ def serialise(
                 profile.set_shape(name, *port.ranges[index].corners)
             config.add_optimization_profile(profile)
     config.builder_optimization_level = options.optimization_level
+    if target := options.target_gpu:
+        release.set_target(config, target)
     if release.capabilities.jit:
         plan = run_builder(release.trt, builder, network, config, owner, options.builder_context)
     else:
@@ -137,8 +145,7 @@ def serialise(
             "timings", str(release), str(options.builder_gpu), options.optimization_level
         )
         with options.builder_context:
-            timings = config.create_timing_cache(entry.read() or b"")
-            config.set_timing_cache(timings, False)
+            owner = owner, release.use_timings(config, entry.read() or b"")
         plan = run_builder(release.trt, builder, network, config, owner, options.builder_context)
         entry.write(bytes(config.get_timing_cache().serialize()))
     return None if plan is None else bytes(plan)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from trtdsl.backend.capabilities import RTX_1_6, Capabilities
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.binding import bind_sizes, named_part
 from trtdsl.graph.conditions import MAX_SIZE, workable_sizes
@@ -55,12 +56,14 @@ def envelope(profiles: Sequence[Profile]) -> Profile:
     return Profile(low, profiles[0].opt, high)
 
 
-def choose_profiles(graph: Graph, shapes: Any, halved: bool = False) -> tuple[Graph, list[Profile]]:
+def choose_profiles(
+    graph: Graph, shapes: Any, limits: Capabilities = RTX_1_6
+) -> tuple[Graph, list[Profile]]:
     """A profile for each of several ranges, and the graph with its sizes' multiples written in."""
     is_list = isinstance(shapes, list | tuple) and not all(map(np.isscalar, shapes))
     choices = list(shapes) if is_list else [shapes]
     graph = with_multiples(graph, choices)
-    return graph, [choose_profile(graph, choice, halved) for choice in choices]
+    return graph, [choose_profile(graph, choice, limits) for choice in choices]
 
 
 def with_multiples(graph: Graph, choices: Sequence[Shapes]) -> Graph:
@@ -86,17 +89,23 @@ def _steps(graph: Graph, choices: list[dict[str, Range]]) -> dict[str, int]:
     return steps
 
 
-def choose_profile(graph: Graph, shapes: Shapes, halved: bool = False) -> Profile:
+def choose_profile(graph: Graph, shapes: Shapes, limits: Capabilities = RTX_1_6) -> Profile:
     """Raises at once, naming the layer, if the network can't run at a corner of the range.
 
-    With `halved`, the default range is for a TensorRT that always takes the largest shape's memory.
+    The default range is halved for a TensorRT that always takes the largest shape's memory, and
+    until every tensor is within its limit.
     """
     ranges = _ranges_by_input(graph, shapes)
     _check_limits(graph, ranges)
-    profile = Profile(
-        *(bind_sizes(graph.inputs, {k: r.corners[i] for k, r in ranges.items()}) for i in range(3))
-    )
-    _add_defaults(graph, profile, halved)
+    given = [
+        bind_sizes(graph.inputs, {k: r.corners[i] for k, r in ranges.items()}) for i in range(3)
+    ]
+    for halvings in range(0 if limits.scratch_by_shape else 1, 8):
+        profile = Profile(*map(dict, given))
+        _add_defaults(graph, profile, 2**halvings)
+        is_given = profile.max == given[2]
+        if is_given or not limits.max_elements or _largest(graph, profile) <= limits.max_elements:
+            break
     for corner in ("min", "opt", "max")[: 1 if profile.min == profile.max else 3]:
         sizes = getattr(profile, corner)
         if not all(condition.is_met(sizes) for condition in graph.conditions):
@@ -170,7 +179,13 @@ def _ranges_by_input(graph: Graph, shapes: Shapes) -> dict[str, Range]:
     return {k: v if isinstance(v, Range) else Range(*[as_shape(v)] * 3) for k, v in shapes.items()}
 
 
-def _add_defaults(graph: Graph, profile: Profile, halved: bool) -> None:
+def _largest(graph: Graph, profile: Profile) -> int:
+    """The elements of the largest tensor."""
+    shapes = {spec.shape for node in graph.nodes for spec in node.specs}
+    return max(math.prod(substitute(size, profile.max) for size in shape) for shape in shapes)
+
+
+def _add_defaults(graph: Graph, profile: Profile, divisor: int) -> None:
     sides = {}
     usable = [each for each in graph.conditions if each.exact or len(variables(each.size)) == 1]
     for x in graph.inputs.values():
@@ -181,7 +196,8 @@ def _add_defaults(graph: Graph, profile: Profile, halved: bool) -> None:
             is_batch = axis == 0 and x.ndim > 1
             side = _DEFAULT_VOLUME_SIDE if x.ndim > 4 else _DEFAULT_SIDE
             usual, most = _DEFAULT_BATCH if is_batch else side
-            usual, most = (math.ceil(n / multiple) for n in (usual, most // 2 if halved else most))
+            most = math.ceil(most / divisor / multiple)
+            usual = min(math.ceil(usual / multiple), most)
             sizes = workable_sizes(name, graph.conditions)
             if not len(sizes):
                 raise TrtDslError(f"No value of {name} suits every layer. Give shape= to see why.")

@@ -61,6 +61,11 @@ def _largest_batch(engine: Engine) -> int:
 
 def _ports(side: str, ports: Mapping[str, Port], is_batched: bool) -> Iterator[str]:
     for name, port in ports.items():
+        if not port.shape:
+            raise TrtDslError(
+                f"Triton can't serve the {side} {name!r}, which has no dimensions. Give it one, as "
+                "with x.reshape(1), and build the engine again."
+            )
         dims = list(port.shape[is_batched:])
         yield f"{side} {{"
         yield f"  name: {_quoted(name)}"

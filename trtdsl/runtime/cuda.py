@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtdsl.errors import NoGpuError, TrtDslError
+from trtdsl.optional import pip_install
 
 LEGACY_STREAM = 1
 """The handle of the default stream of whichever context is current."""
@@ -28,7 +29,15 @@ def driver() -> Any:
 
 def call(function: str, *arguments: Any) -> Any:
     """Call the driver, and return what it gives besides its status."""
-    status, *results = getattr(driver(), function)(*arguments)
+    try:
+        status, *results = getattr(driver(), function)(*arguments)
+    except RuntimeError as error:
+        if function == "cuInit":
+            raise
+        raise CudaError(
+            f"The driver is too old for this cuda-bindings ({error}). Update it, or: "
+            + pip_install("cuda-bindings<13")
+        ) from None
     if status:
         if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
             raise OutOfMemoryError(
@@ -93,9 +102,9 @@ def find_gpu(index: int = 0) -> Gpu:
     return Gpu(index, name, (major, minor), call("cuDeviceTotalMem", index))
 
 
-def has_gpu() -> bool:
+def has_gpu(index: int = 0) -> bool:
     try:
-        find_gpu()
+        find_gpu(index)
     except NoGpuError:
         return False
     return True
@@ -104,10 +113,3 @@ def has_gpu() -> bool:
 def gpu_name(index: int) -> str:
     """Empty on a machine with no GPU."""
     return str(find_gpu(index)) if has_gpu() else ""
-
-
-def driver_version() -> str:
-    """The newest CUDA release that the driver supports."""
-    find_gpu()
-    version = call("cuDriverGetVersion")
-    return f"{version // 1000}.{version % 1000 // 10}"

@@ -16,7 +16,7 @@ from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import check_dtype
 from trtdsl.graph.spec import DType
 from trtdsl.optional import is_torch_tensor, torch
-from trtdsl.runtime.cuda import LEGACY_STREAM, Gpu, OutOfMemoryError, call
+from trtdsl.runtime.cuda import LEGACY_STREAM, Gpu, OutOfMemoryError, call, driver
 from trtdsl.runtime.memory import DeviceArray
 from trtdsl.runtime.streams import context_of
 
@@ -95,6 +95,10 @@ def take_device(
         address, shape, given = value.ptr, tuple(value.shape), value.dtype
         strides = value.strides and [step * given.itemsize for step in value.strides]
     check_dtype(name, given, cast(DType, dtype))
+    ordinal = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    is_unknown, index = driver().cuPointerGetAttribute(ordinal, int(address))
+    if not is_unknown and index != gpu.index:
+        raise TrtDslError(f"The input {name!r} is on GPU {index}. Move it to GPU {gpu.index}.")
     packed = [math.prod(shape[axis + 1 :]) * given.itemsize for axis in range(len(shape))]
     strides = packed if strides is None else strides
     is_packed = all(n <= 1 or a == b for n, a, b in zip(shape, strides, packed, strict=True))

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
+from trtdsl.backend.plugins import check_cudnn
 from trtdsl.backend.release import release_for
 from trtdsl.errors import TrtDslError
 from trtdsl.program.plan_file import written_by
@@ -15,8 +17,6 @@ from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port, Range
 from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
 from trtdsl.runtime.kernel_cache import kernel_cache_of
-
-_DATA_CENTRE = ((8, 0), (9, 0), (10, 0), (10, 3))
 
 
 class LoadedPlan:
@@ -27,7 +27,7 @@ class LoadedPlan:
         self.lock = self.kernels.lock if self.kernels else threading.RLock()
         """Held for each call into TensorRT: RTX crashes if two contexts compile kernels at once."""
         self.can_capture = not description.has_loop
-        self.shares_ranges = release.capabilities.scratch_by_shape or bool(description.release)
+        self.shares_ranges = release.capabilities.shared_profiles or bool(description.release)
         """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
         self.is_unloaded = False
         self.is_captured = False
@@ -45,6 +45,7 @@ class LoadedPlan:
             )
             if missing := [name for name, *_ in description.plugins if name not in registered]:
                 raise TrtDslError(_needs_plugin(missing[0]))
+            check_cudnn(release.capabilities, (n for n, *_ in description.plugins), gpu.capability)
             self._runtime = release.trt.Runtime(release.logger)
             self.engine = self._runtime.deserialize_cuda_engine(plan)
             if self.engine is None:
@@ -117,15 +118,14 @@ class LoadedPlan:
             return _needs_plugin(found[1])
         if _is_out_of_memory(errors):
             return f"{problem} The GPU is out of memory. Close other engines or programs."
+        if misfit := self.release.misfit(this_machine(self.gpu.index)):
+            return misfit
         if (maker := about.release or written_by(plan)) and not maker.startswith(str(self.release)):
             return f"{problem} It was built by {maker}. Build it again here."
         if about.gpu not in ("", str(self.gpu)):
             return f"{problem} It was built for {about.gpu}. Build it again here."
-        if not self.release.capabilities.data_centre_gpus and self.gpu.capability in _DATA_CENTRE:
-            return (
-                f"{problem} TensorRT-RTX doesn't support data-centre cards. Install classic "
-                "TensorRT (pip install tensorrt), or pip install tensorrt-rtx==1.6.1.120."
-            )
+        if self.release.is_for_other_gpus(self._runtime, plan):
+            return f"{problem} It was built for another compute capability. Build it again here."
         return f"{problem} It is damaged, or for another GPU. Build it again here."
 
 

@@ -11,6 +11,8 @@ from trtdsl.runtime.cuda import LEGACY_STREAM, Context, Gpu, call, driver
 
 _NON_BLOCKING = 1
 _NO_TIMING = 2
+_PER_THREAD = 2
+"""The last of the default streams' handles."""
 
 
 def stream_handle(stream: Any) -> int:
@@ -24,9 +26,13 @@ def stream_handle(stream: Any) -> int:
 
 
 def context_of(stream: int, gpu: Gpu) -> Context:
-    """The context of a caller's stream. PyCUDA's is not the primary one."""
+    """The context of a caller's stream. PyCUDA's is not the primary one.
+
+    A default stream has the same handle on every GPU, and the current context may be another's.
+    """
     status, handle = driver().cuStreamGetCtx(stream)
-    return gpu.context if status else Context(handle)
+    is_elsewhere = not status and stream <= _PER_THREAD and int(call("cuCtxGetDevice")) != gpu.index
+    return gpu.context if status or is_elsewhere else Context(handle)
 
 
 def order(first: int, first_context: Context, then: int, then_context: Context) -> None:

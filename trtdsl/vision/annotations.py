@@ -6,7 +6,7 @@ import numpy as np
 
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 
 _VISIBLE = 2
 
@@ -64,7 +64,7 @@ def _visibility(keypoints: Array) -> Array:
 def _outline(mask: Array) -> Array:
     """The corners of the longest outline, as one polygon can hold no holes or second parts."""
     if not is_installed("contourpy"):
-        raise TrtDslError("Masks as YOLO's polygons need contourpy: pip install 'trtdsl[val]'")
+        raise TrtDslError(f"Masks as YOLO's polygons need contourpy: {pip_install('contourpy')}")
     from contourpy import contour_generator
 
     rows, columns = (np.flatnonzero(mask.any(axis)) for axis in (1, 0))

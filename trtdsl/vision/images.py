@@ -12,7 +12,7 @@ import numpy as np
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.errors import TrtDslError, TrtDslWarning
 from trtdsl.files import read_file
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 from trtdsl.vision import depth
 
 MAX_PIXELS = 2**28
@@ -125,7 +125,9 @@ def _opened(source: Any) -> Iterator[Any]:
     head = read_file(source, 12) if is_path else source.read(12)
     label = source if is_path else "The file"
     if head[4:].startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1")) and not _can_read_heif():
-        raise TrtDslError(f"{label} is in HEIF, or HEIC. To read that: pip install 'trtdsl[heif]'")
+        raise TrtDslError(
+            f"{label} is in HEIF, or HEIC. To read that: {pip_install('pillow-heif')}"
+        )
     try:
         with Image.open(source) as image:
             yield image

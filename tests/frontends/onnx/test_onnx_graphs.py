@@ -261,7 +261,7 @@ except trtdsl.TrtDslError as error: print(error)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
     assert printed.startswith("True")
-    assert "pip install 'trtdsl[onnx]'" in printed
+    assert "pip install onnx" in printed
 
 
 def test_the_newest_opset_is_read(tmp_path):

@@ -15,7 +15,7 @@ from trtdsl.errors import TrtDslError
 from trtdsl.files import read_file
 from trtdsl.frontends.archives import check_claim, not_a, open_archive, read_member
 from trtdsl.frontends.keras.model import Layer
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 from trtdsl.weights.finite import check_finite
 from trtdsl.weights.limits import MAX_ENTRIES
 
@@ -28,7 +28,7 @@ def read_model(path: Path) -> Layer:
     if not head.startswith((b"PK", b"\x89HDF")):
         raise not_a(path, head, "Keras file")
     if not is_installed("h5py"):
-        raise TrtDslError("Reading Keras files needs h5py: pip install 'trtdsl[keras]'")
+        raise TrtDslError(f"Reading Keras files needs h5py: {pip_install('h5py')}")
     model = _read_zip(path) if head.startswith(b"PK") else _read_legacy(path)
     weights = {f"{x.path}/{key}": array for x in model.leaves() for key, array in x.arrays.items()}
     check_finite(weights, str(path))

@@ -6,7 +6,7 @@ from typing import Any
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike
 from trtdsl.network import Network
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 
 __all__ = ["from_onnx"]
 
@@ -25,7 +25,7 @@ def from_onnx(
     function `(*inputs, **attributes)` in DSL, or to the name of a TensorRT plugin.
     """
     if not is_installed("onnx"):
-        raise TrtDslError("Reading ONNX files needs the onnx package: pip install 'trtdsl[onnx]'")
+        raise TrtDslError(f"Reading ONNX files needs the onnx package: {pip_install('onnx')}")
     from trtdsl.frontends.onnx.model import read_model
 
     return read_model(path, free_batch, shape, converters or {})

@@ -14,6 +14,7 @@ from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.files import PathLike, read_file
+from trtdsl.optional import pip_install
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 
@@ -79,7 +80,7 @@ class OnnxFile:
         if opset > onnx.defs.onnx_opset_version():
             raise FileError(
                 f"{self.path} has opset {opset}, which onnx {onnx.__version__} doesn't know: "
-                "pip install --upgrade onnx"
+                + pip_install("--upgrade", "onnx")
             )
 
     def _count(self, nodes: Iterable[NodeProto], counts: dict[Any, int], depth: int) -> int:

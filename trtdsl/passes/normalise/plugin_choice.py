@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trtdsl.backend.installing import this_machine
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import redo, rewrite_where
@@ -37,7 +38,8 @@ def _plain_forms(graph: Graph) -> Graph:
         if not node.op.has_plain_form:
             raise TrtDslError(
                 f"TensorRT-RTX has no plugins, so it can't build {node.op.name!r}. Give ops.plugin "
-                f"the same computation as plain=, or pip install tensorrt.\n  at {node.source}"
+                "the same computation as plain=, or get classic TensorRT: "
+                f"{this_machine().remedy('classic')}\n  at {node.source}"
             )
         return inputs[-len(node.specs) :]
 

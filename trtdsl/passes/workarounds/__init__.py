@@ -22,7 +22,9 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.RESIZE: lambda graph, _: expand(avoid_unsafe_resizes(graph)),
     Fault.CUBIC_CHAIN: lambda graph, _: part_cubic_resizes(graph),
     Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
-    Fault.DECONVOLUTION: lambda graph, target: expand(avoid_unsafe_deconvolutions(graph, target)),
+    Fault.DECONVOLUTION | Fault.BF16_DECONVOLUTION: lambda graph, target: expand(
+        avoid_unsafe_deconvolutions(graph, target)
+    ),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
     Fault.CAST_TO_BOOL: lambda graph, _: compare_with_zero(graph),
@@ -36,6 +38,6 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
 
 def apply_workarounds(graph: Graph, target: Target) -> Graph:
     for fault, workaround in _WORKAROUNDS.items():
-        if fault in target.capabilities.faults:
+        if fault & target.capabilities.faults:
             graph = workaround(graph, target)
     return graph

@@ -1,9 +1,11 @@
-"""Workarounds for TensorRT-RTX's faults with transposed convolutions.
+"""Workarounds for faults with transposed convolutions.
 
-It has no kernel for BF16, for some in 3D, or for those whose result is shorter than their stride. A
-grouped one has crashed the process on the general kernels, which it must use where sizes vary.
+No TensorRT has a kernel for BF16. TensorRT-RTX has none for some in 3D, or for those whose result
+is shorter than their stride. A grouped one has crashed the process on its general kernels, which it
+must use where sizes vary.
 """
 
+from trtdsl.backend.capabilities import Fault
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Tensor
@@ -19,7 +21,8 @@ def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
         op, x = layer.op, layer.x
         precision = layer.node.precision or target.precision
         is_bf16 = x.dtype == "bfloat16" or (x.dtype, precision) == ("float32", "bf16")
-        return by_sub_pixels(op, x) if is_bf16 or _is_at_risk(op, x) else None
+        is_at_risk = Fault.DECONVOLUTION in target.capabilities.faults and _is_at_risk(op, x)
+        return by_sub_pixels(op, x) if is_bf16 or is_at_risk else None
 
     return convolve(graph)
 

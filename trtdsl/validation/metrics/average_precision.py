@@ -13,7 +13,7 @@ import numpy as np
 
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
-from trtdsl.optional import is_installed
+from trtdsl.optional import is_installed, pip_install
 from trtdsl.validation.datasets.dataset import Instance
 from trtdsl.validation.metrics.metric import Figures, figures_of
 from trtdsl.vision import Detection, Detections, drawing
@@ -29,7 +29,7 @@ _KEPT = np.dtype([("score", "f4"), ("matched", "u1", 2), ("ignored", "u1", 2)])
 class AveragePrecision:
     def __init__(self, names: Sequence[str], masks: bool, as_ultralytics: bool) -> None:
         if not is_installed("pycocotools"):
-            raise TrtDslError("mAP needs pycocotools: pip install 'trtdsl[val]'")
+            raise TrtDslError(f"mAP needs pycocotools: {pip_install('pycocotools')}")
         self._names, self._as_ultralytics = names, as_ultralytics
         self._kinds = {"bbox": "", "segm": "mask "} if masks else {"bbox": ""}
         self._kept = {kind: [bytearray() for _ in names] for kind in self._kinds}
