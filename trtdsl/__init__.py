@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trtdsl import layers, models, ops, plugins, sizes, vision
     from trtdsl.compare import Report, compare
     from trtdsl.deploy.triton import export_triton
+    from trtdsl.deploy.ultralytics import export_ultralytics
     from trtdsl.engine import Engine, load_engine
     from trtdsl.errors import NoGpuError, TrtDslError, TrtDslWarning
     from trtdsl.frontends.onnx import from_onnx
@@ -41,6 +42,7 @@ __all__ = [
     "compare",
     "converter",
     "export_triton",
+    "export_ultralytics",
     "from_onnx",
     "from_torch",
     "layers",
@@ -75,6 +77,7 @@ _HOMES = {
     "compare": "compare",
     "converter": "importer",
     "export_triton": "deploy.triton",
+    "export_ultralytics": "deploy.ultralytics",
     "from_onnx": "frontends.onnx",
     "from_torch": "importer",
     "load_engine": "engine",

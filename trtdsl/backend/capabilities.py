@@ -59,8 +59,8 @@ class Capabilities:
     """What it can build for with no such GPU. A plan leaves out Turing unless that is named."""
     cudnn_plugins: tuple[str, ...]
     """Its own plugins that need cuDNN 8. It doesn't bring that, and Blackwell can't run it."""
-    triton: bool
-    """Whether Triton's TensorRT backend loads its plans."""
+    loads_elsewhere: bool
+    """Whether Triton's TensorRT backend and Ultralytics load its plans."""
     faults: Fault
 
 
@@ -76,7 +76,7 @@ CLASSIC_8 = Capabilities(
     gpus=Gpus((6, 0), (*_BLACKWELL_IN_RACKS, (12, 0), (12, 1))),
     targets=(),
     cudnn_plugins=(),
-    triton=True,
+    loads_elsewhere=True,
     faults=Fault.PADDING_INTO_CONCAT,
 )
 _CLASSIC_9 = replace(
@@ -100,7 +100,7 @@ RTX_1_6 = Capabilities(
     gpus=Gpus(TURING, (*_BLACKWELL_IN_RACKS, (8, 7))),
     targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
     cudnn_plugins=(),
-    triton=False,
+    loads_elsewhere=False,
     faults=~Fault(0),
 )
 _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {

@@ -28,7 +28,7 @@ def export_triton(engine: Engine, repository: PathLike, name: str) -> Path:
         raise TrtDslError(
             f"{path} differs from what this engine needs. Remove it, or choose another name."
         )
-    if not capabilities_of(kind_of(engine.plan)).triton:
+    if not capabilities_of(kind_of(engine.plan)).loads_elsewhere:
         warn(
             "Triton's TensorRT backend can't load a plan of TensorRT-RTX. Build the engine with "
             "the classic TensorRT release that your Triton has."
