@@ -156,14 +156,14 @@ def test_state_that_reaches_the_result_is_told():
 
 
 def unsupported(x):
-    y = torch.cumsum(x, 1)
+    y = torch.digamma(x)
     return torch.lgamma(y + 1)
 
 
 def test_all_unsupported_operators_are_listed_with_their_lines():
     with pytest.raises(TrtDslError) as caught:
         from_torch(Calls(unsupported), torch.rand(2, 3))
-    for part in ("aten.cumsum", "aten.lgamma", "test_from_torch.py", "@trtdsl.converter"):
+    for part in ("aten.digamma", "aten.lgamma", "test_from_torch.py", "@trtdsl.converter"):
         assert part in str(caught.value)
 
 

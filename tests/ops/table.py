@@ -295,3 +295,59 @@ cases(
     "F.gather(x, 3, T.tensor([[[[1, 0, 7]]]]))",
 )
 cases(FLAGS, "F.cat([x, ~x], 1)[..., 1:]")
+
+# Indexed writes
+cases(
+    IMAGE,
+    "F.scatter(x, 1, F.topk(x, 2, 1)[1], -x), F.scatter(x, 3, T.tensor([[[[1, 0, 7]]]]), 2.0)",
+    "F.scatter_add(x, 2, (abs(x[:, :3]) * 2).to(T.int64) % 4, x)",
+    "F.scatter_reduce(x, 1, (x > 0).to(T.int64) * 2, x, 'amax', include_self=False)",
+    "F.scatter_reduce(x, -1, (x > 0).to(T.int64), x, 'mean')",
+    "F.masked_fill(x, x[:1] > 0, 2), F.masked_scatter(x, x[:, :1] > 0, -x)",
+    "F.slice_scatter(x, -x[:, :, 1::2], 2, 1, None, 2), F.slice_scatter(x, x[:, :2], 1, 1, -1)",
+    "F.index_put(x, (x > 0,), T.tensor(0.5)), F.index_put(x, (T.tensor([-1]),), x[0] * 2)",
+    "F.index_put(x, (T.tensor([0, 1, 0]), T.tensor([2, 3, 2])), x[0, :3], accumulate=True)",
+    "F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[2:])",
+    "F.unfold(x, (3, 2), dilation=(1, 2), padding=1, stride=2), x.unfold(2, 3, 2)",
+    "F.fold(F.unfold(x, 3, (1, 2), 1, (2, 1)), x.shape[2:], 3, (1, 2), 1, (2, 1))",
+)
+cases(LINE, "F.max_unpool1d(*F.max_pool1d(x, 2, return_indices=True), 2)")
+cases(VOLUME, "F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2, None, 0, x.shape[2:])")
+cases(FLAGS, "F.scatter(x, 1, T.tensor([[[[1, 0, 3]]]]), ~x), x * x[:1] + x[:, :1]")
+
+# Running sums, sorting and special values
+cases(
+    IMAGE,
+    "F.cumsum(x, 2), F.cumsum(x > 0, -1)",
+    "(*F.sort(x, 1), F.argsort(x, 1, descending=True))",
+    "F.sort(x[0, 0], -1, descending=True)",
+    "F.median(x, 1)",
+    "F.atan2(x, x[:1, :1]), F.atan2(F.relu(x), F.relu(-x))",
+    "F.isnan(F.log(x)), F.isinf(1 / F.relu(x)), F.nan_to_num(F.log(x) / F.relu(x - 1), 1, 2, 3)",
+    "F.asin(x / 8), F.acos(x / 8), F.atanh(x / 8)",
+    "F.sinh(x), F.cosh(x), F.asinh(x), F.acosh(abs(x) + 1.5)",
+)
+cases("n2 9 int32", "F.sort(x, dim=1, stable=True)")
+cases(TOKENS, "F.rms_norm(x * 2000, (8,), w(8))")
+
+# Computed weights, and torchvision's operators
+cases(
+    [IMAGE, "6 2 3 2"],
+    "F.conv2d(x, y, y[:, 0, 0, 0], stride=(2, 1), padding=1, dilation=(1, 2), groups=2)",
+    "F.conv_transpose2d(x, y[:4], w(4), stride=2, padding=1, output_padding=1, groups=2)",
+    "F.group_norm(F.conv2d(x, w(6, 4, 1, 1), y[:, 0, 0, 0]), 2, y[:, 0, 0, 1], w(6))",
+    "F.prelu(F.batch_norm(x, y[:4, 0, 0, 0], w(4).abs(), y[:4, 0, 1, 0]), y[:4, 1, 0, 0])",
+)
+cases([VOLUME, "3 4 2 3 2"], "F.conv3d(x, y, padding='same')")
+cases([TOKENS, "5 8"], "F.linear(F.layer_norm(x, (8,), y[0], y[1]), y, w(5))")
+cases(
+    [IMAGE, "n2 18 h9 w8"],
+    "F.deform_conv2d(x, y * 2, w(6, 4, 3, 3), w(6), padding=1)",
+    "F.deform_conv2d(x, y[:, :12, ::2], w(6, 2, 3, 1), None, (2, 1), (2, 0), 2, y[:, 12:, ::2])",
+)
+_BOXES = "F.cat([y[:, :2] * 3, y[:, :2] * 3 + abs(y[:, 2:]) * 9], 1)"
+cases(
+    [IMAGE, "k7 4"],
+    f"F.roi_align(x, [{_BOXES}, {_BOXES} + 2], (3, 2), 0.5, 2)",
+    f"F.roi_align(x, [{_BOXES}, {_BOXES} + 2], 2, aligned=True)",
+)

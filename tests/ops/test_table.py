@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import torchvision
 
 import trtdsl
 from tests.ops.table import CASES
@@ -25,7 +26,8 @@ every_case = pytest.mark.parametrize(
 
 class PyTorch:
     def __getattr__(self, name):
-        return getattr(torch.nn.functional, name, None) or getattr(torch, name)
+        places = torch.nn.functional, torch, torchvision.ops
+        return next(getattr(place, name) for place in places if hasattr(place, name))
 
 
 def run(code, functions, *inputs):
@@ -121,7 +123,7 @@ def test_engine(code, inputs, growths, precision):
 def test_every_operator_has_a_case():
     used = set(re.findall(r"F\.(\w+)", " ".join(code for code, _ in CASES)))
     as_methods = {"cast", "constant", "expand", "index", "repeat"}
-    not_in_pytorch = {"nms", "raw", "resize", "efficient_nms", "require_size"}
+    not_in_pytorch = {"nms", "nonzero", "raw", "resize", "efficient_nms", "require_size"}
     assert {
         name for name in ops.__all__ if "plugin" not in name
     } - used - as_methods == not_in_pytorch

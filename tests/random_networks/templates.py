@@ -158,7 +158,7 @@ add(
 
 # Functions of single elements
 _ANYWHERE = """relu relu6 sigmoid tanh softsign selu hardsigmoid hardswish silu mish softplus
-abs neg sign ceil floor round sin cos atan erf"""
+abs neg sign ceil floor round sin cos atan erf asinh isnan isinf"""
 add(OTHERS, is_float, *(f"ops.{name}({{x}})" for name in _ANYWHERE.split()))
 add(
     OTHERS,
@@ -268,4 +268,44 @@ add(
     "ops.index({x}, (..., {pick([0], [-1, 0], [[1], [0]])}))",
     "ops.index_select({x}, {dim}, N({seed()}, {least}, {pick(1, 3)}))",
     "ops.require_size({x}, {x}.shape[{dim}] - 1)",
+)
+
+# Indexed writes, running sums and sorting
+add(
+    OTHERS,
+    is_float,
+    *(f"ops.{name}(ops.tanh({{x}}) * 0.75)" for name in ("asin", "acos", "atanh", "sinh", "cosh")),
+    "ops.acosh(abs({x}) + 1.5)",
+    "ops.atan2({x}, abs({y}) + 0.5)",
+    "ops.nan_to_num({x}, 1, 2, 3)",
+    "ops.cumsum({x}, {dim})",
+    "ops.sort({x}[{lead}:9], {dim}, {flag()})[0]",
+    "ops.argsort(ops.floor({x}[{lead}:9]), {dim}, {flag()})",
+    "ops.median({x}[{lead}:9], {dim}, {flag()})[0]",
+    "ops.scatter({y}, {dim}, ops.argmax({x}, {dim}, True), {pick(x, 0.5)})",
+    "ops.scatter_add({y}, {dim}, ops.argmax({x}, {dim}, True), {x})",
+    "ops.scatter_reduce({y}, {dim}, ops.full({x}.shape, 0), {x}, {pick('amax', 'mean')!r},"
+    " include_self={flag()})",
+    "ops.masked_fill({x}, {y} > 0, 2)",
+    "ops.masked_scatter({x}, ops.arange({x}.shape[-1]) % 3 > 0, {y})",
+    "ops.slice_scatter({x}, {y}[{lead}::2], {dim}, step=2)",
+    "ops.index_put({x}, (*[None] * ({dim} % {x}.ndim), [-1]), {y}[{lead}:1], {flag()})",
+    "ops.nonzero({x}[{lead}:1] > 1, {pick(1, 5)})",
+)
+add(OTHERS, is_tokens, "ops.rms_norm({x}, {d}, {maybe(C(d))}, 1e-3)")
+for n in (1, 2, 3):
+    add(
+        OTHERS,
+        is_map(n),
+        f"ops.max_unpool{n}d(*ops.max_pool{n}d({{x}}, 2, return_indices=True), 2,"
+        " output_size={x}.shape[2:])",
+    )
+add(
+    OTHERS,
+    is_map(2),
+    "ops.unfold({x}, 3, 1, 1, 2); ops.fold({a}, {x}.shape[2:], 3, 1, 1, 2)",
+    "ops.conv2d({x}, ops.constant({W(o, c, 3, 3)}) * ops.tanh({y}.mean()), padding=1)",
+    "{conv(x, 18)}; ops.deform_conv2d({y}, {a}, {W(o, c, 3, 3)}, {maybe(C(o))}, padding=1)",
+    "ops.roi_align({x}, [ops.constant([[0.3, 1.1, 2.6, 4.2], [-2.2, 0.4, 9.3, 1.7]])], {per(1, 3)},"
+    " {pick(1, 0.5)}, {pick(-1, 2)}, {flag()})",
 )

@@ -47,6 +47,8 @@ class Capabilities:
     """Kernels are compiled at load, so a build takes seconds and no GPU. Else it times them."""
     plugins: bool
     int8: bool
+    cumulative: bool
+    """Whether it has a layer for a running sum."""
     scratch_by_shape: bool
     """Without it, a context always takes the memory of its optimization profile's largest shape."""
     shared_profiles: bool
@@ -69,6 +71,7 @@ CLASSIC_8 = Capabilities(
     jit=False,
     plugins=True,
     int8=True,
+    cumulative=False,
     scratch_by_shape=False,
     shared_profiles=False,
     max_elements=2**31 - 1,
@@ -93,6 +96,7 @@ RTX_1_6 = Capabilities(
     jit=True,
     plugins=False,
     int8=False,
+    cumulative=True,
     scratch_by_shape=True,
     shared_profiles=True,
     max_elements=None,
@@ -109,8 +113,8 @@ _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {
         (9,): _CLASSIC_9,
         (10,): _CLASSIC_10,
         (10, 5): replace(_CLASSIC_10, gpus=replace(CLASSIC_8.gpus, least=TURING)),
-        (10, 8): replace(_CLASSIC_10, gpus=Gpus(TURING)),
-        (10, 10): replace(_CLASSIC_10, gpus=Gpus(TURING), scratch_by_shape=True),
+        (10, 8): replace(_CLASSIC_10, gpus=Gpus(TURING), cumulative=True),
+        (10, 10): replace(_CLASSIC_10, gpus=Gpus(TURING), cumulative=True, scratch_by_shape=True),
     },
     "rtx": {
         (): RTX_1_6,

@@ -124,6 +124,7 @@ class Tensor:
     sum = _method("sum")
     to = _method("cast")
     transpose = _method("transpose")
+    unfold = _method("windows")
     unsqueeze = _method("unsqueeze")
     view = _method("reshape")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtdsl.importer import aten_layers, aten_math, aten_shapes  # noqa: F401 (they register)
+from trtdsl.importer import aten_indexing, aten_layers, aten_math, aten_shapes  # noqa: F401
 from trtdsl.importer.capture import capture
 from trtdsl.importer.registry import converter
 from trtdsl.importer.replay import replay

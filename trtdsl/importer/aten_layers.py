@@ -1,6 +1,7 @@
 """PyTorch's neural network operators. Most have the arguments of the function in `ops`."""
 
 import functools
+import re
 from typing import Any
 
 from trtdsl import ops
@@ -10,23 +11,32 @@ from trtdsl.importer.aten_math import typed
 from trtdsl.importer.registry import aten
 
 _SAME = """
-    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
-    max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d
-    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     relu relu6 sigmoid tanh selu hardsigmoid hardswish silu mish leaky_relu hardtanh softplus gelu
-    prelu glu pad pixel_shuffle pixel_unshuffle scaled_dot_product_attention
+    prelu glu pad pixel_shuffle pixel_unshuffle scaled_dot_product_attention linear rms_norm
 """
+_SPATIAL = {
+    **{f"{name}{{}}d": name for name in ("conv", "conv_transpose", "max_pool", "avg_pool")},
+    **dict.fromkeys(("adaptive_avg_pool{}d", "_adaptive_avg_pool{}d"), "adaptive_avg_pool"),
+    "adaptive_max_pool{}d": "adaptive_max_pool",
+    "max_pool{}d_with_indices": "max_pool",
+}
+
+
+def _spatial(name: str, rank: int, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch takes an input with no batch, too."""
+    function = getattr(ops, f"{name}{rank}d")
+    if x.ndim != rank + 1:
+        return function(x, *args, **kwargs)
+    y = function(x[None], *args, **kwargs)
+    return y[0] if isinstance(y, Tensor) else [part[0] for part in y]
+
+
 for _name in _SAME.split():
     aten(_name)(getattr(ops, _name))
 for _rank in (1, 2, 3):
-    aten(f"_adaptive_avg_pool{_rank}d")(getattr(ops, f"adaptive_avg_pool{_rank}d"))
-    for _theirs, _ours in (
-        ("adaptive_max_pool{}d",) * 2,
-        ("max_pool{}d_with_indices", "max_pool{}d"),
-    ):
-        aten(_theirs.format(_rank))(
-            functools.partial(getattr(ops, _ours.format(_rank)), return_indices=True)
-        )
+    for _theirs, _ours in _SPATIAL.items():
+        _more: Any = {"return_indices": True} if re.search("indices|adaptive_max", _theirs) else {}
+        aten(_theirs.format(_rank))(functools.partial(_spatial, _ours, _rank, **_more))
     for _theirs, _ours in (("reflection", "reflect"), ("replication", "replicate")):
         aten(f"{_theirs}_pad{_rank}d")(functools.partial(ops.pad, mode=_ours))
 
@@ -39,14 +49,6 @@ def convolution(x: Tensor, weight: Any, bias: Any, *settings: Any) -> Tensor:
     return function(x, weight, bias, stride, padding, *rest)  # type: ignore[no-any-return]
 
 
-@aten("linear")
-def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
-    if isinstance(weight, Tensor) or isinstance(bias, Tensor):
-        y = ops.matmul(x, weight.transpose(0, 1) if isinstance(weight, Tensor) else weight.T)
-        return y if bias is None else y + bias
-    return ops.linear(x, weight, bias)
-
-
 @aten("_native_batch_norm_legit_no_training")
 def frozen_batch_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, _: float, eps: float
@@ -56,7 +58,35 @@ def frozen_batch_norm(
 
 @aten("batch_norm")
 def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *settings: Any) -> Tensor:
-    return ops.batch_norm(x, mean, var, weight, bias, *settings[:3])
+    training, _, eps = settings[:3]
+    if not training:
+        return ops.batch_norm(x, mean, var, weight, bias, eps=eps)
+    rows = x.transpose(0, 1)  # a norm with no running statistics takes the batch's own
+    rows = ops.instance_norm(rows.reshape(1, x.shape[1], -1), weight=weight, bias=bias, eps=eps)
+    return rows.reshape(x.shape[1], x.shape[0], *x.shape[2:]).transpose(0, 1)
+
+
+@aten("_native_batch_norm_legit", "_native_batch_norm_legit_functional", "native_batch_norm")
+def native_batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> list[Tensor]:
+    return [batch_norm(x, weight, bias, *(None, None, *rest)[-5:])]
+
+
+@aten("native_group_norm")
+def native_group_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> list[Tensor]:
+    groups, eps = rest[-2:]
+    statistics = _statistics(x.reshape(x.shape[0], groups, -1), [2], False, eps)
+    return [ops.group_norm(x, groups, weight, bias, eps), *statistics]
+
+
+@aten("native_layer_norm")
+def native_layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> list[Tensor]:
+    statistics = _statistics(x, range(-len(shape), 0), True, eps)
+    return [ops.layer_norm(x, shape, weight, bias, eps), *statistics]
+
+
+def _statistics(x: Tensor, dims: Any, keepdim: bool, eps: float) -> list[Tensor]:
+    variance = ops.var(x, dims, correction=0, keepdim=keepdim)
+    return [x.mean(dims, keepdim), ops.rsqrt(variance + eps)]
 
 
 @aten("instance_norm")
@@ -80,8 +110,9 @@ def layer_norm(
 
 @aten("elu")
 def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
-    require(scale == input_scale == 1, "aten.elu is supported only without scales.")
-    return ops.elu(x, alpha)
+    if scale == input_scale == 1:
+        return ops.elu(x, alpha)
+    return ops.where(x > 0, x, ops.elu(x * input_scale, alpha)) * scale
 
 
 def _softmax(name: str, x: Tensor, dim: int, dtype: Any = None) -> Any:
@@ -106,6 +137,11 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return x
 
 
+@aten("native_dropout")
+def native_dropout(x: Tensor, p: float, train: bool | None) -> list[Tensor]:
+    return [dropout(x, p, train is not False), ops.full(x.shape, True)]
+
+
 @aten("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 def grid_sampler(x: Tensor, grid: Any, mode: int, outside: int, align_corners: bool) -> Tensor:
     modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
@@ -114,7 +150,7 @@ def grid_sampler(x: Tensor, grid: Any, mode: int, outside: int, align_corners: b
 
 def _resize(mode: str, antialias: bool, x: Tensor, size: Any, *settings: Any) -> Tensor:
     align_corners, *scales = (None, *settings) if "nearest" in mode else settings
-    require(size is None or not any(scales), "A resize is given both a size and scales.")
+    require(size is None or not any(scales), "It is given both a size and scales.")
     return ops.interpolate(
         x, size, None if size else scales[0], mode, align_corners, antialias=antialias
     )

@@ -3,24 +3,17 @@
 from typing import Any
 
 from trtdsl import ops
-from trtdsl.graph.conditions import require
 from trtdsl.graph.size import Size, product
 from trtdsl.graph.tensor import Tensor
-from trtdsl.importer.registry import aten
+from trtdsl.importer.registry import aten, tensor
 from trtdsl.ops.indexing import sliced
 
-_SAME = (
-    "permute transpose flatten unsqueeze repeat chunk unbind flip roll index_select gather split"
-)
+_SAME = "permute transpose flatten unsqueeze repeat chunk unbind flip split"
 for _name in _SAME.split():
     aten(_name)(getattr(ops, _name))
 aten("split_with_sizes")(ops.split)
 
 _END = 2**62
-
-
-def _tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else ops.constant(value)
 
 
 @aten("clone", "contiguous", "alias", "detach", "lift_fresh_copy")
@@ -39,15 +32,13 @@ def numel(x: Tensor) -> Size:
 
 
 @aten("view", "reshape", "_unsafe_view")
-def reshape(x: Any, shape: Any) -> Tensor:
-    return (
-        x if isinstance(x, Tensor) and x.shape == tuple(shape) else ops.reshape(_tensor(x), shape)
-    )
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.reshape(x, shape)
 
 
 @aten("expand")
-def expand(x: Any, shape: Any, implicit: bool = False) -> Tensor:
-    return x if isinstance(x, Tensor) and x.shape == tuple(shape) else ops.expand(_tensor(x), shape)
+def expand(x: Tensor, shape: Any, implicit: bool = False) -> Tensor:
+    return x if x.shape == tuple(shape) else ops.expand(x, shape)
 
 
 @aten("squeeze")
@@ -64,57 +55,51 @@ def t(x: Tensor) -> Tensor:
 
 @aten("cat", "concat")
 def cat(tensors: Any, dim: int = 0) -> Tensor:
-    return ops.cat([_tensor(x) for x in tensors if 0 not in x.shape], dim)
+    return ops.cat([x for x in tensors if 0 not in x.shape], dim)
 
 
 @aten("stack")
 def stack(tensors: Any, dim: int = 0) -> Tensor:
-    return ops.stack(list(map(_tensor, tensors)), dim)
+    return ops.stack(tensors, dim)
 
 
 @aten("slice")
-def slice_(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Tensor:
-    x = _tensor(x)
+def slice_(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Tensor:
     start = None if start == 0 else start
     end = None if end == x.shape[dim] or (isinstance(end, int) and end >= _END) else end
     return x if (start, end, step) == (None, None, 1) else sliced(x, dim % x.ndim, start, end, step)
 
 
 @aten("select")
-def select(x: Tensor, dim: int, index: Any) -> Tensor:
+def select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return x[(slice(None),) * (dim % x.ndim) + (index,)]
 
 
 @aten("index", "_unsafe_index")
-def index(x: Any, indices: Any) -> Tensor:
-    return _tensor(x)[tuple(slice(None) if item is None else item for item in indices)]
+def index(x: Tensor, indices: Any) -> Tensor:
+    return x[tuple(slice(None) if item is None else item for item in indices)]
 
 
 @aten("embedding")
 def embedding(table: Any, indices: Tensor, *_: Any) -> Tensor:
-    return ops.index_select(_tensor(table), 0, indices)
+    return ops.index_select(tensor(table), 0, indices)
 
 
 @aten("copy", "fill")
 def copy(target: Any, source: Any, *_: Any) -> Tensor:
-    return expand(_tensor(source).to(target.dtype), target.shape)
+    return expand(tensor(source).to(target.dtype), target.shape)
 
 
-@aten("slice_scatter")
-def slice_scatter(
-    x: Any, part: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
-) -> Tensor:
-    """What `x[start:end] = part` leaves."""
-    require(step == 1, "Assigning to a slice is supported only with a step of 1.")
-    x, part = _tensor(x), _tensor(part)
-    length, start = x.shape[dim], start or 0
-    start = length + start if isinstance(start, int) and start < 0 else start
-    stop = start + part.shape[dim]
-    before = [] if start == 0 else [sliced(x, dim, None, start)]
-    after = [] if stop == length else [sliced(x, dim, stop, None)]
-    return ops.cat([*before, part, *after], dim) if before or after else part
+@aten("roll")
+def roll(x: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    return ops.roll(x, shifts, dims) if dims else ops.roll(x.flatten(), shifts, 0).reshape(x.shape)
 
 
-@aten("select_scatter")
-def select_scatter(x: Any, part: Any, dim: int, index: Any) -> Tensor:
-    return slice_scatter(x, _tensor(part).unsqueeze(dim), dim, index)
+@aten("index_select")
+def index_select(x: Tensor, dim: int, index: Any) -> Tensor:
+    return ops.index_select(x, dim, index if index.ndim else index.reshape(1))
+
+
+@aten("gather")
+def gather(x: Tensor, dim: int, index: Any, sparse_grad: bool = False) -> Tensor:
+    return ops.gather(x, dim, index) if index.ndim else ops.index_select(x, dim, index)

@@ -110,13 +110,20 @@ def _shapes(tensors: dict[str, Any], dynamic: Any) -> dict[str, tuple[int | str,
 def _simplified(program: Any) -> Any:
     """With no in-place operators, and with those that we lack broken up where PyTorch can."""
     program = program.run_decompositions({})
-    lacking = {node.target for node in program.graph.nodes if node.op == "call_function"}
-    lacking = {
-        op for op in lacking if name_of(op).startswith("aten.") and name_of(op) not in CONVERTERS
+    tried: set[Any] = set()
+    while lacking := _lacking(program) - tried:
+        tried |= lacking
+        table = torch.export.default_decompositions()
+        if chosen := {op: table[op] for op in lacking if op in table}:
+            program = program.run_decompositions(chosen)
+    return program
+
+
+def _lacking(program: Any) -> set[Any]:
+    called = {node.target for node in program.graph.nodes if node.op == "call_function"}
+    return {
+        op for op in called if name_of(op).startswith("aten.") and name_of(op) not in CONVERTERS
     }
-    table = torch.export.default_decompositions() if lacking else {}
-    chosen = {op: table[op] for op in lacking if op in table}
-    return program.run_decompositions(chosen) if chosen else program
 
 
 def output_name(path: tuple[str, ...], inputs: Mapping[str, Any]) -> str:

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from trtdsl import ops
+from trtdsl.graph.tensor import Tensor
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+BUILT_IN: dict[str, Callable[..., Any]] = {}
 
 
 def converter(*operators: Any) -> Callable[[Function], Function]:
-    """Have `from_torch` replace an operator, such as "aten.hypot", by the decorated function.
+    """Have `from_torch` replace an operator, such as "aten.lgamma", by the decorated function.
 
     It gets the operator's arguments: Tensors for values that depend on the input, NumPy arrays
     for weights, and the rest as they are. It returns a Tensor, or a sequence of them.
@@ -22,8 +26,22 @@ def converter(*operators: Any) -> Callable[[Function], Function]:
     return register
 
 
+def built_in(*operators: str) -> Callable[[Function], Function]:
+    """One of trtdsl's own, which gets its arguments as `calls.converted` prepares them."""
+
+    def register(function: Function) -> Function:
+        BUILT_IN.update(dict.fromkeys(operators, function))
+        return converter(*operators)(function)
+
+    return register
+
+
 def aten(*names: str) -> Callable[[Function], Function]:
-    return converter(*(f"aten.{name}" for name in names))
+    return built_in(*(f"aten.{name}" for name in names))
+
+
+def tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else ops.constant(value)
 
 
 def name_of(operator: Any) -> str:

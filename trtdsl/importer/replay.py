@@ -17,10 +17,11 @@ from trtdsl.graph.scope import Scope, Source, entering
 from trtdsl.graph.size import Size, Symbolic
 from trtdsl.graph.spec import DTYPES
 from trtdsl.graph.tensor import Tensor
+from trtdsl.importer.calls import converted, examples_of, leaves_of
 from trtdsl.importer.capture import Captured
 from trtdsl.importer.guards import assumptions
 from trtdsl.importer.python_operators import Quotient
-from trtdsl.importer.registry import CONVERTERS, name_of
+from trtdsl.importer.registry import BUILT_IN, CONVERTERS, name_of
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.ops.shape import RequireSize
 from trtdsl.optional import is_torch_source, is_torch_tensor, torch
@@ -126,9 +127,7 @@ def _warn_of_state(program: Any, needed: set[Any]) -> None:
 
 
 def _run(node: Any, args: Any, kwargs: Any) -> Any:
-    leaves: list[Any] = []
-    torch.fx.node.map_aggregate((args, kwargs), leaves.append)
-    name = name_of(node.target)
+    leaves, name = leaves_of((args, kwargs)), name_of(node.target)
     varies = any(
         leaf is _UNKNOWN or isinstance(leaf, Tensor | Symbolic | Quotient) for leaf in leaves
     )
@@ -141,14 +140,15 @@ def _run(node: Any, args: Any, kwargs: Any) -> Any:
     if any(leaf is _UNKNOWN for leaf in leaves):
         return _UNKNOWN
     try:
+        if CONVERTERS[name] is BUILT_IN.get(name):
+            return converted(CONVERTERS[name], node, args, kwargs)
         return CONVERTERS[name](*args, **kwargs)
     except (TypeError, AttributeError, ValueError, IndexError) as error:
         raise TrtDslError(f"{name} is not supported with these arguments ({error}).") from None
 
 
 def _check_size(node: Any) -> None:
-    results = value if isinstance(value := node.meta.get("val"), list | tuple) else [value]
-    counts = [x.numel() for x in results if is_torch_tensor(x)]
+    counts = [x.numel() for x in examples_of(node) if is_torch_tensor(x)]
     if sum(count for count in counts if isinstance(count, int)) > _MAX_CONSTANT:
         raise TrtDslError(f"{name_of(node.target)} makes over {_MAX_CONSTANT:,} constants.")
 

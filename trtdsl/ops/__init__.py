@@ -39,13 +39,20 @@ from trtdsl.ops.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from trtdsl.ops.deformable import deform_conv2d
 from trtdsl.ops.elementwise import (
     abs,
+    acos,
+    acosh,
     add,
+    asin,
+    asinh,
     atan,
+    atanh,
     ceil,
     clamp,
     cos,
+    cosh,
     div,
     eq,
     erf,
@@ -73,6 +80,7 @@ from trtdsl.ops.elementwise import (
     rsqrt,
     sign,
     sin,
+    sinh,
     sqrt,
     sub,
     tan,
@@ -81,9 +89,18 @@ from trtdsl.ops.elementwise import (
 from trtdsl.ops.escape_hatch import raw
 from trtdsl.ops.indexing import flip, gather, index, index_select
 from trtdsl.ops.joining import cat, chunk, roll, split, stack, unbind
-from trtdsl.ops.normalisation import batch_norm, group_norm, instance_norm, layer_norm, normalize
+from trtdsl.ops.normalisation import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+)
 from trtdsl.ops.onnx_resize import resize
 from trtdsl.ops.padding import pad
+from trtdsl.ops.patches import fold, unfold
+from trtdsl.ops.patches import windows as _windows
 from trtdsl.ops.plugin_layer import plugin
 from trtdsl.ops.pooling import (
     avg_pool1d,
@@ -111,6 +128,21 @@ from trtdsl.ops.reduction import (
     topk,
     var,
 )
+from trtdsl.ops.regions import roi_align
+from trtdsl.ops.scans import cumsum
+from trtdsl.ops.scattering import (
+    index_put,
+    masked_fill,
+    masked_scatter,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+    scatter,
+    scatter_add,
+    scatter_reduce,
+    slice_scatter,
+)
+from trtdsl.ops.selection import nonzero
 from trtdsl.ops.shape import (
     expand,
     flatten,
@@ -125,6 +157,8 @@ from trtdsl.ops.shape import (
     transpose,
     unsqueeze,
 )
+from trtdsl.ops.sorting import argsort, median, sort
+from trtdsl.ops.special import atan2, isinf, isnan, nan_to_num
 from trtdsl.ops.standard_plugins import efficient_nms, instance_norm_plugin, resize_nearest_plugin
 from trtdsl.ops.suppression import nms
 from trtdsl.ops.torch_resize import interpolate
@@ -132,6 +166,8 @@ from trtdsl.ops.warping import grid_sample
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -146,7 +182,12 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
+    "asin",
+    "asinh",
     "atan",
+    "atan2",
+    "atanh",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -164,6 +205,9 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cos",
+    "cosh",
+    "cumsum",
+    "deform_conv2d",
     "div",
     "efficient_nms",
     "elu",
@@ -175,6 +219,7 @@ __all__ = [
     "flip",
     "floor",
     "floor_divide",
+    "fold",
     "full",
     "gather",
     "ge",
@@ -187,10 +232,13 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "index",
+    "index_put",
     "index_select",
     "instance_norm",
     "instance_norm_plugin",
     "interpolate",
+    "isinf",
+    "isnan",
     "layer_norm",
     "le",
     "leaky_relu",
@@ -202,20 +250,28 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "lt",
+    "masked_fill",
+    "masked_scatter",
     "matmul",
     "max",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mish",
     "mul",
+    "nan_to_num",
     "ne",
     "neg",
     "nms",
+    "nonzero",
     "normalize",
     "pad",
     "permute",
@@ -235,18 +291,26 @@ __all__ = [
     "reshape",
     "resize",
     "resize_nearest_plugin",
+    "rms_norm",
+    "roi_align",
     "roll",
     "round",
     "rsqrt",
     "scaled_dot_product_attention",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
     "selu",
     "sigmoid",
     "sign",
     "silu",
     "sin",
+    "sinh",
+    "slice_scatter",
     "softmax",
     "softplus",
     "softsign",
+    "sort",
     "split",
     "sqrt",
     "squeeze",
@@ -259,9 +323,10 @@ __all__ = [
     "topk",
     "transpose",
     "unbind",
+    "unfold",
     "unsqueeze",
     "var",
     "where",
 ]
 
-_METHODS.update({name: globals()[name] for name in __all__})
+_METHODS.update({name: globals()[name] for name in __all__}, windows=_windows)

@@ -19,6 +19,7 @@ from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops import elementwise as e
 from trtdsl.ops.arguments import ArrayLike, as_array, axis, check_float, check_number, like, plain
+from trtdsl.ops.promotion import per_channel
 from trtdsl.optional import F, torch
 
 # The TensorRT activation, with its alpha and beta, or else an expansion.
@@ -214,6 +215,9 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
 
 @operator
 def prelu(x: Tensor, weight: ArrayLike) -> Tensor:
+    if isinstance(weight, Tensor):
+        check_tensors(x)
+        return e.where(x > 0, x, x * per_channel(weight, x))
     return apply(Prelu(as_array(weight, "weight")), x)
 
 

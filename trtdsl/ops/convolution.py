@@ -12,12 +12,12 @@ import numpy as np
 
 from trtdsl.arrays import Array
 from trtdsl.errors import check_choice
-from trtdsl.graph.apply import apply, operator
+from trtdsl.graph.apply import apply, check_tensors, operator
 from trtdsl.graph.conditions import require, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.size import Size, product
 from trtdsl.graph.spec import Spec
-from trtdsl.graph.tensor import Tensor
+from trtdsl.graph.tensor import Tensor, spec_of
 from trtdsl.ops.arguments import (
     ArrayLike,
     Ints,
@@ -25,11 +25,14 @@ from trtdsl.ops.arguments import (
     check_images,
     check_ints,
     check_vector,
+    fixed,
     like,
     optional_array,
     per_axis,
     plain,
 )
+from trtdsl.ops.patches import convolved, deconvolved
+from trtdsl.ops.promotion import per_channel
 from trtdsl.ops.quantisation import channel_scales
 from trtdsl.optional import F, torch
 
@@ -242,6 +245,20 @@ def _parameters(weight: ArrayLike, bias: ArrayLike | None, n: int) -> tuple[Arra
     return kernel, optional_array(bias, "bias")
 
 
+def _stand_in(x: Tensor, weight: Tensor, stride: Any, dilation: Any) -> Array:
+    """Checks a convolution whose weight is computed, and gives an array of its kernel's shape."""
+    check_tensors(x)
+    check_images(spec_of(x), n := len(stride))
+    require(weight.ndim == n + 2, f"The weight must have {n + 2} dimensions.")
+    check_ints("stride", stride, n, 1)
+    check_ints("dilation", dilation, n, 1)
+    return np.zeros((1, 1, *(fixed(size, "The kernel's size") for size in weight.shape[2:])))
+
+
+def _shifted(y: Tensor, bias: ArrayLike | None) -> Tensor:
+    return y if bias is None else y + per_channel(bias, y)
+
+
 def _conv(n: int) -> Convolution:
     def conv(
         x: Tensor,
@@ -254,6 +271,11 @@ def _conv(n: int) -> Convolution:
     ) -> Tensor:
         margins = padding if isinstance(padding, str) else per_axis(padding, n)
         geometry = per_axis(stride, n), margins, per_axis(dilation, n), plain(groups)
+        if isinstance(weight, Tensor):
+            pairs = Conv(_stand_in(x, weight, geometry[0], geometry[2]), None, *geometry).margins
+            return _shifted(convolved(x, weight, geometry[0], pairs, *geometry[2:]), bias)
+        if isinstance(bias, Tensor):
+            return _shifted(conv(x, weight, None, stride, padding, dilation, groups), bias)
         kernel, shift = _parameters(weight, bias, n)
         return apply(Conv(kernel, shift, *geometry), x)
 
@@ -273,8 +295,15 @@ def _conv_transpose(n: int) -> TransposedConvolution:
         dilation: Ints = 1,
     ) -> Tensor:
         geometry = per_axis(stride, n), per_axis(padding, n), per_axis(dilation, n), plain(groups)
+        extra = per_axis(output_padding, n)
+        if isinstance(weight, Tensor):
+            _stand_in(x, weight, geometry[0], geometry[2])
+            return _shifted(deconvolved(x, weight, (*geometry[:3], extra), groups), bias)
+        if isinstance(bias, Tensor):
+            y = conv_transpose(x, weight, None, stride, padding, extra, groups, dilation)
+            return _shifted(y, bias)
         kernel, shift = _parameters(weight, bias, n)
-        return apply(ConvTranspose(kernel, shift, *geometry, per_axis(output_padding, n)), x)
+        return apply(ConvTranspose(kernel, shift, *geometry, extra), x)
 
     conv_transpose.__name__ = f"conv_transpose{n}d"
     return operator(conv_transpose)

@@ -35,6 +35,8 @@ _COMPARISONS: dict[str, str | Callable[..., Tensor]] = {
     "ge": lambda x, y: (x > y) | apply(Binary("eq"), x, y),
 }
 _LOGIC = {"logical_and": "AND", "logical_or": "OR", "logical_xor": "XOR"}
+_ON_FLAGS = dict.fromkeys(("add", "maximum"), "logical_or")
+_ON_FLAGS |= dict.fromkeys(("mul", "minimum"), "logical_and")
 _BINARY = {**_ARITHMETIC, **_COMPARISONS, **_LOGIC}
 
 _ON_INTEGERS = {"abs": "ABS", "neg": "NEG", "sign": "SIGN"}
@@ -42,6 +44,7 @@ _UNARY: dict[str, str | Callable[..., Tensor]] = {
     **_ON_INTEGERS,
     **{name: name.upper() for name in ("atan", "ceil", "cos", "erf", "exp", "floor", "log")},
     **{name: name.upper() for name in ("round", "sin", "sqrt", "tan")},
+    **{name: name.upper() for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")},
     "logical_not": "NOT",
     "reciprocal": "RECIP",
     "rsqrt": lambda x: 1 / apply(Unary("sqrt"), x),
@@ -132,7 +135,8 @@ def _check_arithmetic(dtype: DType, needs_float: bool) -> None:
 
 def _binary(name: str, least: DType = "bool") -> Callable[[Operand, Operand], Tensor]:
     def function(x: Operand, other: Operand) -> Tensor:
-        return apply(Binary(name), *promote(x, other, least=least))
+        x, other = promote(x, other, least=least)
+        return apply(Binary(_ON_FLAGS.get(name, name) if x.dtype == "bool" else name), x, other)
 
     function.__name__, function.__doc__ = name, f"`torch.{name}`."
     return operator(function)
@@ -161,6 +165,8 @@ abs, neg, sign, logical_not = (_unary(n, "bool") for n in ("abs", "neg", "sign",
 ceil, floor, round = map(_unary, ("ceil", "floor", "round"))
 exp, log, sqrt, rsqrt, reciprocal = map(_unary, ("exp", "log", "sqrt", "rsqrt", "reciprocal"))
 sin, cos, tan, atan, erf = map(_unary, ("sin", "cos", "tan", "atan", "erf"))
+asin, acos, sinh, cosh = map(_unary, ("asin", "acos", "sinh", "cosh"))
+asinh, acosh, atanh = map(_unary, ("asinh", "acosh", "atanh"))
 
 
 @operator

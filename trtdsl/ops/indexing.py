@@ -79,7 +79,7 @@ class IndexSelect(Op, tag="index_select"):
     dim: int
 
     def infer(self, x: Spec, index: Spec) -> Spec:
-        _check_index(index)
+        check_index(index)
         dim = axis(self.dim, x.ndim)
         return Spec((*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]), x.dtype)
 
@@ -98,7 +98,7 @@ class Gather(Op, tag="gather"):
     dim: int
 
     def infer(self, x: Spec, index: Spec) -> Spec:
-        _check_index(index)
+        check_index(index)
         require(index.ndim == x.ndim, "The index must have as many dimensions as the input.")
         for dim, (size, wanted) in enumerate(zip(x.shape, index.shape, strict=True)):
             if dim != axis(self.dim, x.ndim):
@@ -114,7 +114,7 @@ class Gather(Op, tag="gather"):
         return x.gather(self.dim, index.long())
 
 
-def _check_index(index: Spec) -> None:
+def check_index(index: Spec) -> None:
     require(index.dtype in ("int32", "int64"), f"An index must be integers, not {index.dtype}.")
 
 
@@ -127,7 +127,7 @@ def index_select(x: Tensor, dim: int, index: Tensor | ArrayLike) -> Tensor:
     """The entries at `index` along `dim`. The index may have any number of dimensions."""
     check_tensors(x)
     if not isinstance(index, Tensor):
-        index = _constant_index(index, x.shape[axis(dim, x.ndim)])
+        index = constant_index(index, x.shape[axis(dim, x.ndim)])
     return apply(IndexSelect(plain(dim)), x, index)
 
 
@@ -135,7 +135,7 @@ def index_select(x: Tensor, dim: int, index: Tensor | ArrayLike) -> Tensor:
 def gather(x: Tensor, dim: int, index: Tensor | ArrayLike) -> Tensor:
     check_tensors(x)
     if not isinstance(index, Tensor):
-        index = _constant_index(index, x.shape[axis(dim, x.ndim)])
+        index = constant_index(index, x.shape[axis(dim, x.ndim)])
     return apply(Gather(plain(dim)), x, index)
 
 
@@ -164,7 +164,7 @@ def index(x: Tensor, key: Any) -> Tensor:
                 x = sliced(x, dim, *plain((item.start, item.stop, step)))
             shape.append(x.shape[dim])
         elif has_arrays:
-            picks[len(shape)] = _positions(item, x.shape[dim])
+            picks[len(shape)] = positions_of(item, x.shape[dim])
             shape.append(x.shape[dim])
         else:
             first = _position(plain(item), x.shape[dim])
@@ -193,17 +193,20 @@ def _position(item: Size, size: Size) -> Size:
     return position
 
 
-def _positions(item: Any, size: Size) -> Tensor:
+def positions_of(item: Any, size: Size) -> Tensor:
     if isinstance(item, Symbolic):
         with collecting() as conditions:
             return requiring(constant(_position(item, size)), conditions)
     if not isinstance(item, Tensor):
-        return _constant_index(item, size)
-    require(item.dtype != "bool", "A mask gives a size that depends on the data. Use ops.where.")
+        return constant_index(item, size)
+    require(
+        item.dtype != "bool",
+        "A mask has no fixed count. Use ops.where or ops.nonzero.",
+    )
     return where(item < 0, item + size, item)
 
 
-def _constant_index(index: ArrayLike, size: Size) -> Tensor:
+def constant_index(index: ArrayLike, size: Size) -> Tensor:
     array = to_numpy(index)
     if array.dtype == bool and array.shape == (size,):
         array = np.flatnonzero(array)

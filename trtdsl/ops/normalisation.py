@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtdsl.arrays import Array
-from trtdsl.graph.apply import apply, operator
+from trtdsl.graph.apply import apply, check_tensors, operator
 from trtdsl.graph.conditions import require, require_at_least, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.scope import scope
@@ -29,7 +29,8 @@ from trtdsl.ops.arguments import (
     plain,
 )
 from trtdsl.ops.constants import constant
-from trtdsl.ops.elementwise import maximum
+from trtdsl.ops.elementwise import add, maximum, mul, rsqrt
+from trtdsl.ops.promotion import Operand, is_computed, per_channel
 from trtdsl.optional import F, torch
 
 
@@ -175,6 +176,14 @@ def _affine(weight: ArrayLike | None, bias: ArrayLike | None) -> tuple[Array | N
     return optional_array(weight, "weight"), optional_array(bias, "bias")
 
 
+def _scaled(y: Tensor, weight: Operand, bias: Operand, by_channel: bool = True) -> Tensor:
+    """For a weight or a bias that is computed."""
+    for join, part in ((mul, weight), (add, bias)):
+        if part is not None:
+            y = join(y, per_channel(part, y) if by_channel else part).to(y.dtype)
+    return y
+
+
 @operator
 def batch_norm(
     x: Tensor,
@@ -187,6 +196,11 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     require(not training, "An engine only does inference, so training must be False.")
+    if is_computed(running_mean, running_var, weight, bias):
+        check_tensors(x)
+        with scope(precision="fp32"):
+            mean, variance = (per_channel(part, x) for part in (running_mean, running_var))
+            return _scaled((x - mean) * rsqrt(variance + eps), weight, bias)
     statistics = as_array(running_mean, "running_mean"), as_array(running_var, "running_var")
     return apply(BatchNorm(*_affine(weight, bias), plain(eps), *statistics), x)
 
@@ -204,6 +218,8 @@ def instance_norm(
 ) -> Tensor:
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    if is_computed(weight, bias):
+        return _scaled(instance_norm(x, eps=eps), weight, bias)
     return apply(InstanceNorm(*_affine(weight, bias), plain(eps)), x)
 
 
@@ -215,6 +231,8 @@ def group_norm(
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    if is_computed(weight, bias):
+        return _scaled(group_norm(x, num_groups, eps=eps), weight, bias)
     return apply(GroupNorm(*_affine(weight, bias), plain(eps), plain(num_groups)), x)
 
 
@@ -226,7 +244,22 @@ def layer_norm(
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    if is_computed(weight, bias):
+        return _scaled(layer_norm(x, normalized_shape, eps=eps), weight, bias, by_channel=False)
     return apply(LayerNorm(*_affine(weight, bias), plain(eps), flat([normalized_shape])), x)
+
+
+@operator
+def rms_norm(
+    x: Tensor, normalized_shape: Ints, weight: Operand | None = None, eps: float | None = None
+) -> Tensor:
+    check_tensors(x)
+    shape = flat([normalized_shape])
+    with scope(precision="fp32"):
+        wide = x.to("float32").expand(x.shape[: x.ndim - len(shape)] + shape)
+        power = (wide * wide).mean(range(-len(shape), 0), keepdim=True)
+        y = wide * rsqrt(power + (2.0**-23 if eps is None else eps))
+        return _scaled(y, weight, None, by_channel=False).to(x.dtype)
 
 
 @operator

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from trtdsl.arrays import Array
 from trtdsl.graph.apply import apply, check_tensors, operator
 from trtdsl.graph.conditions import require, require_equal
@@ -25,7 +27,7 @@ from trtdsl.ops.arguments import (
 )
 from trtdsl.ops.constants import arange, constant
 from trtdsl.ops.elementwise import where
-from trtdsl.ops.promotion import Operand, broadcast, promote, same_rank, same_type
+from trtdsl.ops.promotion import Operand, broadcast, is_computed, promote, same_rank, same_type
 from trtdsl.optional import F, torch
 
 
@@ -86,6 +88,9 @@ def matmul(x: Operand, other: Operand) -> Tensor:
 
 @operator
 def linear(x: Tensor, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
+    if is_computed(weight, bias) or np.ndim(weight) == 1:
+        y = matmul(x, promote(weight)[0].transpose(0, -1))
+        return y if bias is None else y + bias
     return apply(Linear(as_array(weight, "weight"), optional_array(bias, "bias")), x)
 
 

@@ -67,6 +67,16 @@ def promote(*operands: Operand, least: DType = "bool") -> list[Tensor]:
     return [cast(x, dtype) if isinstance(x, Tensor) else constant(x, dtype) for x in items]
 
 
+def per_channel(values: Operand, x: Tensor) -> Tensor:
+    """A vector, in the type of `x` and in a shape that broadcasts along its second axis."""
+    vector = values if isinstance(values, Tensor) else constant(values)
+    return vector.to(x.dtype).reshape((-1,) + (1,) * (x.ndim - 2))
+
+
+def is_computed(*weights: Operand) -> bool:
+    return any(isinstance(weight, Tensor) for weight in weights)
+
+
 def same_type(*specs: Spec) -> DType:
     require(len({x.dtype for x in specs}) == 1, "The inputs differ in type. Use ops.cast.")
     return specs[0].dtype

@@ -16,7 +16,7 @@ from trtdsl.graph.size import Size, bounds, product
 from trtdsl.graph.spec import FLOATS, Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import Ints, axis, check_float, check_sizes, flat, plain
-from trtdsl.ops.elementwise import eq, sqrt
+from trtdsl.ops.elementwise import eq, sqrt, sub
 from trtdsl.ops.promotion import cast
 from trtdsl.optional import torch
 
@@ -137,17 +137,18 @@ all = _reduction("all", "amin", lambda x: cast(x, "bool"))
 
 @operator
 def var(
-    x: Tensor, dim: Ints | None = None, *, correction: int = 1, keepdim: bool = False
+    x: Tensor, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
 ) -> Tensor:
     with scope(precision="fp32"):
         centre = mean(x, dim, keepdim=True)
         count = product(x.shape) // product(centre.shape)
         deviation = x - centre
-        return sum(deviation * deviation, dim, keepdim) / (count - correction)
+        freedom = count - correction if isinstance(correction, int) else sub(count, correction)
+        return sum(deviation * deviation, dim, keepdim) / freedom
 
 
 def std(
-    x: Tensor, dim: Ints | None = None, *, correction: int = 1, keepdim: bool = False
+    x: Tensor, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False
 ) -> Tensor:
     with scope(precision="fp32"):
         return sqrt(var(x, dim, correction=correction, keepdim=keepdim))

@@ -7,6 +7,7 @@ from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
 from trtdsl.passes.normalise.fold_padding import fold_padding
 from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
 from trtdsl.passes.normalise.repeated_quantize import drop_repeated_quantize
+from trtdsl.passes.normalise.scans import sum_in_steps
 from trtdsl.passes.normalise.sink_transposes import is_channels_last, sink_transposes
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
@@ -24,7 +25,9 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
         if name in target.speedups and (faster := speedup(graph)) is not graph:
             graph = faster
             fired.append(name)
-    return apply_workarounds(drop_repeated_quantize(expand(graph)), target), fired
+    graph = expand(graph)
+    graph = graph if target.capabilities.cumulative else expand(sum_in_steps(graph))
+    return apply_workarounds(drop_repeated_quantize(graph), target), fired
 
 
 def is_quantised(graph: Graph) -> bool:

@@ -90,6 +90,12 @@ def _special(
             return f"ops.split({inputs[0]}, {value(sizes)}, dim={dim}){comma}"
         case ("gather" | "index_select") as name, dim:
             return f"ops.{name}({inputs[0]}, {dim}, {inputs[1]})"
+        case ("scatter" | "scatter_reduce") as name, dim, *how:
+            return (
+                f"ops.{name}({', '.join([inputs[0], str(dim), *inputs[1:], *map(literal, how)])})"
+            )
+        case "sort", _, dim, descending:
+            return f"ops.sort({inputs[0]}, {dim}{', descending=True' if descending else ''})"
         case ("size" | "arange") as name, size:
             return f"ops.{'constant' if name == 'size' else name}({value(size)})"
     return None

@@ -1,0 +1,53 @@
+"""The kinds of operator that exports usually founder on, at sizes besides the example's."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision.ops as tv
+from torch import nn
+
+from tests.support.checks import assert_close, expected
+from trtdsl import from_torch
+
+
+class WithWeights(nn.Module):
+    def __init__(self, code):
+        super().__init__()
+        self.code, self.norm = code, nn.RMSNorm(4)
+        self.p, self.k = (
+            nn.Parameter(torch.randn(1, 4, 3, 5)),
+            nn.Parameter(torch.randn(2, 4, 3, 3)),
+        )
+
+    def forward(self, x):
+        names = {"F": F, "T": torch, "tv": tv, "x": x, "y": x.clone(), "norm": self.norm}
+        exec(self.code, names := names | {"p": self.p, "k": self.k})
+        return names["y"]
+
+
+LINES = [
+    "y = F.conv2d(x, k.type_as(x)) + p.type_as(x).sum() + p.to(x).mean()",
+    "y = F.interpolate(p, x.shape[2:], mode='bilinear') + p[..., :1, :1].expand_as(x)",
+    "t = x[:1].flatten(2).mT[None]; y = F.scaled_dot_product_attention(p[:, :1, :, :4], t, t)",
+    "y = F.grid_sample(p, x[:1, :2].permute(0, 2, 3, 1), align_corners=True)",
+    "y[x > 0.5] = 0; y[x[:, 0, 0, 0] > 0] = x[0, :, :1, :1]",
+    "y[:, ::2] = x[:, 1::2]; y[..., 1::3] *= 2; y[:, :, -1] = 3",
+    "y[:, [3, 0]] = x[:, :2]; y[:, T.tensor([1, 2]), :, T.tensor([0, -1])] = 5",
+    "y = y.scatter(1, x.argmax(1, True), 1.0).scatter_add(2, (x > 0).long(), x)",
+    "y.index_add_(1, T.tensor([0, 0, 2]), x[:, 1:], alpha=2); y = F.one_hot(y.argmax(1), 4)",
+    "y = F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape)",
+    "y = F.fold(F.unfold(x, 3, padding=1, stride=2) ** 2, x.shape[2:], 3, padding=1, stride=2)",
+    "y = x.cumsum(2), x.sort(1), x.argsort(3), x.median(1), x.median(), x.unfold(2, 3, 2)",
+    "y = T.atan2(x, x.flip(1)), x.log().nan_to_num(), norm(x.movedim(1, -1)), (x > 0) * (x < 1)",
+    "y = F.conv2d(x, k * x.mean().tanh(), x[0, :2, 0, 0], padding=1)",
+    "y = tv.roi_align(x, [x[0, :, 0, :4].cumsum(1).abs() * 4], 3, 0.5, aligned=True)",
+    "y = tv.deform_conv2d(x, x[:, :1].expand(-1, 18, -1, -1), k, padding=1)",
+]
+
+
+@pytest.mark.parametrize("code", LINES)
+def test_it_keeps_its_meaning(code):
+    module = WithWeights(code)
+    net = from_torch(module, torch.randn(2, 4, 14, 10))
+    x = torch.randn(3, 4, 21, 17)
+    assert_close(net.evaluate(x), expected(module, x))
