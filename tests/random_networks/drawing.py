@@ -59,7 +59,8 @@ def stays_in_range(case):
     peaks = [0.0]
 
     def watch(node, x):
-        if x.is_floating_point():  # an attention mask has infinities
+        is_limit = node.op.tag == "constant" and x.isinf().all()
+        if x.is_floating_point() and not is_limit:  # an attention mask has infinities
             peaks.append(float(x.nan_to_num(math.inf, math.inf, 0).abs().max()))
         if isinstance(node.op, MaxPool) and x.isinf().any():  # a window of padding has no index
             peaks.append(math.inf)
