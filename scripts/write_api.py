@@ -37,7 +37,7 @@ def _class(name: str, kind: type) -> Iterator[str]:
     if dataclasses.is_dataclass(kind):
         if fields := [f"`{f.name}`" for f in dataclasses.fields(kind) if f.name[0] != "_"]:
             yield f"- Fields: {', '.join(fields)}"
-    elif name in ("Engine", "Predictor"):
+    elif name in ("Engine", "Predictor", "NnUNetPredictor"):
         yield f"- `{_call(name, vars(kind)['__init__'])}`"
     forwarded = []
     for key, member in vars(kind).items():

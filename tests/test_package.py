@@ -31,6 +31,7 @@ LEVELS = [
         "frontends",
         "models",
         "vision",
+        "volumes",
         "int8",
         "compare",
         "validation",

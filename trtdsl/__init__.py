@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trtdsl import layers, models, ops, plugins, sizes, vision
+    from trtdsl import layers, models, ops, plugins, sizes, vision, volumes
     from trtdsl.compare import Report, compare
     from trtdsl.deploy.triton import export_triton
     from trtdsl.deploy.ultralytics import export_ultralytics
@@ -58,6 +58,7 @@ __all__ = [
     "sizes",
     "validate",
     "vision",
+    "volumes",
 ]
 
 _HOMES = {

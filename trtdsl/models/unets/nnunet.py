@@ -82,6 +82,8 @@ def unet(
     labels = nnunet_plans.lookup(w.metadata, "init_args", "dataset_json", "labels")
     if labels and all(isinstance(number, int) for number in labels.values()):
         net.metadata["names"] = class_names({str(n): name for name, n in labels.items()})
+    if steps := nnunet_plans.for_prediction(w):
+        net.metadata["nnunet"] = steps
     return net
 
 

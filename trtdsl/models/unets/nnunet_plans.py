@@ -1,4 +1,4 @@
-"""The constructor's arguments, from the plans that nnU-Net keeps in or beside a checkpoint."""
+"""Reading the plans that nnU-Net keeps in or beside a checkpoint."""
 
 from typing import Any
 
@@ -6,6 +6,32 @@ from trtdsl.errors import TrtDslError
 from trtdsl.models import saved
 from trtdsl.models.unets.medical import Style
 from trtdsl.weights import Weights
+
+_FOR_PREDICTION = (
+    *("preprocessor_name", "previous_stage", "patch_size", "spacing", "transpose_forward"),
+    *("normalization_schemes", "use_mask_for_norm", "foreground_intensity_properties_per_channel"),
+    *("resampling_fn_data", "resampling_fn_probabilities", "image_reader_writer", "label_manager"),
+    *("resampling_fn_data_kwargs", "resampling_fn_probabilities_kwargs"),
+    *("file_ending", "regions_class_order"),
+)
+
+
+def for_prediction(w: Weights, plans: Any = None, dataset: Any = None) -> dict[str, Any]:
+    """All that prediction needs, by default from the checkpoint's own copies. Empty if unknown."""
+    arguments = lookup(w.metadata, "init_args")
+    plans, dataset = (
+        plans or lookup(arguments, "plans"),
+        dataset or lookup(arguments, "dataset_json"),
+    )
+    name = arguments.get("configuration")
+    if "patch_size" not in (configuration := _resolved(lookup(plans, "configurations"), name)):
+        return {}
+    known = dataset | plans | configuration
+    return {key: known[key] for key in _FOR_PREDICTION if key in known} | {
+        "configuration": name,
+        "labels": [list(pair) for pair in lookup(dataset, "labels").items()],  # as order matters
+        "mirror_axes": w.metadata.get("inference_allowed_mirroring_axes"),
+    }
 
 
 def architecture(w: Weights) -> dict[str, Any] | None:
@@ -45,12 +71,17 @@ def lookup(tree: Any, *path: str) -> dict[str, Any]:
     return tree if isinstance(tree, dict) else {}
 
 
-def _inherited(plans: dict[str, Any], name: Any) -> dict[str, Any]:
+def _resolved(plans: dict[str, Any], name: Any) -> dict[str, Any]:
+    """A configuration, with what it inherits."""
+    found: dict[str, Any] = {}
     for _ in plans:
-        if found := lookup(plans, str(name), "architecture", "arch_kwargs"):
-            return found
-        name = lookup(plans, str(name)).get("inherits_from")
-    return {}
+        found = (own := lookup(plans, str(name))) | found
+        name = own.get("inherits_from")
+    return found
+
+
+def _inherited(plans: dict[str, Any], name: Any) -> dict[str, Any]:
+    return lookup(_resolved(plans, name), "architecture", "arch_kwargs")
 
 
 def _fits(planned: dict[str, Any], w: Weights) -> bool:

@@ -1,0 +1,1 @@
+"""Predicting as the plans of nnU-Net v2 say."""
