@@ -23,6 +23,7 @@ _COMMANDS = {
     "inspect": "Show an engine's inputs, outputs, ranges, plugins and layers.",
     "extract": "Write a checkpoint's weights and settings as safetensors.",
     "import": "Write a model as editable DSL source, with its weights beside it.",
+    "cpp": "Write a CMake project that runs an engine on images, with TensorRT and CUDA alone.",
     "triton": "Add an engine to a model repository of Triton Inference Server.",
     "plugins": "List the plugin creators in TensorRT's registry, and their fields.",
     "doctor": "Show which TensorRT, driver and GPU there are, what works, and what to install.",

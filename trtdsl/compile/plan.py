@@ -172,6 +172,7 @@ def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Des
         metadata,
         str(options.builder_gpu or ""),
         bounds=bounds_of(graph),
+        compute_capability="{}.{}".format(*options.target_gpu) if options.target_gpu else None,
     )
 
 

@@ -48,6 +48,8 @@ class Description:
     """For a refittable engine, a digest of all but its weights."""
     bounds: Sequence[float] | None = None
     """The least and greatest value of the first output, if its layers tell."""
+    compute_capability: str | None = None
+    """The one that TensorRT-RTX was told to build for."""
 
     def as_texts(self) -> tuple[str, list[str]]:
         """The network's name and, if that can't hold it all, the whole in parts.
