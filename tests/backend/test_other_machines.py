@@ -1,10 +1,12 @@
 """What trtdsl does for cards and releases that the tests don't run on."""
 
 import ctypes.util
+import importlib.metadata
 import math
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.checks import network
 from trtdsl import Range, TrtDslError, load_engine, models, ops
@@ -107,8 +109,39 @@ def test_the_installed_release_on_other_machines():
     release = find_release("rtx")
     old_driver = release.misfit(Machine(LINUX, cuda=(12, 8), gpu=(8, 9)))
     assert "built for CUDA 13, and the driver has 12.8" in old_driver
-    assert old_driver.endswith("pip install tensorrt-rtx-cu12==1.6.1.120")
+    assert 'pip install tensorrt-rtx-cu12==1.6.1.120 "cuda-bindings<13" nvidia' in old_driver
     assert "compute capability 7.0" in release.misfit(Machine(LINUX, cuda=(13, 0), gpu=(7, 0)))
     assert not release.misfit(Machine(LINUX, cuda=(13, 0), gpu=(8, 9)))
     h100 = release.misfit(Machine(LINUX, cuda=(13, 0), gpu=(9, 0)))
     assert bool(h100) == (not release.trt.__version__.startswith("1.6"))
+
+
+def test_cuda_bindings_on_other_machines():
+    for old in (Machine(LINUX, cuda=(12, 4), gpu=(7, 5)), Machine(LINUX, cuda=(13, 0), gpu=(7, 0))):
+        assert '"cuda-bindings<13" nvidia-cuda-nvrtc-cu12' in old.misfit_of_bindings("13.0.3")
+        assert '"cuda-bindings<13"' in old.remedy()
+        assert not old.misfit_of_bindings("12.9.4")
+    assert not Machine(LINUX, cuda=(13, 0), gpu=(7, 5)).misfit_of_bindings("13.0.3")
+    jetson = Machine("Linux aarch64", True, (12, 6), (8, 7))
+    assert jetson.misfit_of_bindings("13.0.3").endswith('"cuda-bindings<13"')
+
+
+@pytest.mark.parametrize(
+    ("system", "processor", "kernel", "wanted"),
+    [
+        ("linux", "x86_64", "6.8.0-45-generic", ["tensorrt-rtx", "tensorrt"]),
+        ("win32", "AMD64", "11", ["tensorrt-rtx", "tensorrt"]),
+        ("linux", "aarch64", "6.8.0-1015-nvidia-64k", ["tensorrt"]),
+        ("linux", "aarch64", "5.15.148-tegra", []),
+    ],
+)
+def test_what_pip_installs_with_the_extra_classic(system, processor, kernel, wanted):
+    place = {"sys_platform": system, "platform_machine": processor, "platform_release": kernel}
+    needs = [
+        each
+        for each in map(Requirement, importlib.metadata.requires("trtdsl"))
+        if not each.marker or each.marker.evaluate(place | {"extra": "classic"})
+    ]
+    assert [each.name for each in needs if "tensorrt" in each.name] == wanted
+    takes_13 = all("13.0" in each.specifier for each in needs if each.name == "cuda-bindings")
+    assert takes_13 == bool(wanted)

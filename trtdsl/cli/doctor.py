@@ -59,7 +59,8 @@ def _row(name: str, text: str) -> None:
 
 def _tensorrt(machine: Machine) -> str:
     release = find_release()
-    if misfit := release.misfit(machine):
+    bindings = importlib.metadata.version("cuda-bindings")
+    if misfit := release.misfit(machine) or machine.misfit_of_bindings(bindings):
         raise TrtDslError(misfit)
     return str(release)
 
