@@ -45,8 +45,23 @@ def test_the_code_runs(name, on_gpu, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
     folder = ROOT if name == "README.md" else ROOT / "docs"
-    for link in re.findall(r"\]\(([^)#]+)", PAGES[name]):
-        assert (folder / link).exists(), link
+    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[name]):
+        path = folder / (link or name)
+        assert path.exists(), link
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+        anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+        assert anchor in anchors, f"{link}#{anchor}"
+
+
+def test_commands_have_their_options(cli):
+    lines = re.findall(r"(?m)(?:^|`)trtdsl (\w+) ((?:\\\n|[^`#\n])*)", "\n".join(PAGES.values()))
+    commands = re.findall(r"(?m)^\| `(\w+)", PAGES["commands.md"])
+    assert set(commands) == set(re.findall(r"(?m)^  (\w+)  ", cli("--help")))
+    for command in commands:
+        used = " ".join(rest for name, rest in lines if name == command)
+        assert set(re.findall(r"--[\w-]+", used)) <= set(
+            re.findall(r"--[\w-]+", cli(command, "--help"))
+        )
 
 
 def test_the_tutorial_writes_the_model_in_models():
