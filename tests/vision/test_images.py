@@ -149,5 +149,5 @@ def test_heic(tmp_path):
 def test_heic_with_no_reader(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(20))
-    with pytest.raises(TrtDslError, match=r"trtdsl\[heif\]"):
+    with pytest.raises(TrtDslError, match="pip install pillow-heif"):
         read_image(*images.image_files(tmp_path))

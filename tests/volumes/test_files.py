@@ -152,7 +152,7 @@ def test_axes_that_cannot_be_told(predict):
         (np.full((4, 4), 1e300), [], "16 of the values are NaN or infinite"),
         (np.eye(4), [], "as a denoiser does"),
         (np.eye(4), ["--frame", "axes=cy"], "doesn't describe"),
-        (np.eye(4), ["--frame", "size=64"], "has no 'size'"),
+        (np.eye(4), ["--frame", "size=64"], "no option 'size'"),
         (np.eye(4), ["--frame", "std=0"], "std must not be 0"),
         (np.eye(4), ["--frame", "mean=1,2"], "mean must be one number"),
         (np.eye(4), ["--frame", "tile=big"], "tile"),

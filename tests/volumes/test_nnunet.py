@@ -6,11 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
+import torch
 
 from tests.volumes.studies import EXPECTED, STUDIES, mask_of_nnunet
 from trtdsl import TrtDslError, models
+from trtdsl.vision.tiles import Tiling, blended
 from trtdsl.volumes import NnUNetPredictor
 from trtdsl.volumes.nnunet.resampling import Resampling
+from trtdsl.volumes.nnunet.window import blended_tensors
 
 MASKS = dict(np.load(EXPECTED))
 FOLDS = "folds and mirroring"
@@ -58,13 +61,22 @@ def test_the_stored_masks_are_those_of_the_package(name, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("order", "new"), [(3, (13, 9, 31)), (1, (5, 40, 17)), (0, (14, 10, 8))])
 def test_resampling_is_scikit_images(order, new, device):
-    import torch
-
     resize = pytest.importorskip("skimage.transform").resize
     x = np.random.default_rng(0).random((7, 20, 17)).round()
     ours = Resampling.of("", {"order": order}).between(x.shape, new, (1, 1, 1), (1, 1, 1))
     expected = resize(x, new, order, mode="edge", anti_aliasing=False)
     np.testing.assert_allclose(ours(torch.tensor(x).float().to(device)).cpu(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 9, 14, 8), (5, 2, 14, 9)])
+def test_tiles_blend_on_a_device_as_on_the_host(shape):
+    def model(tiles):
+        assert len(tiles) == 4
+        return torch.as_tensor(tiles).cumsum(2).repeat_interleave(2, 1)
+
+    x, tiling = torch.rand(shape), Tiling.even(shape[2:], (6, 8, 8)[: len(shape) - 2], 0.5)
+    expected = blended(model, x.numpy(), tiling, 4)
+    np.testing.assert_allclose(blended_tensors(model, x, tiling, 4), expected, 1e-5)
 
 
 @pytest.mark.parametrize(

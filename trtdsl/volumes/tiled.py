@@ -3,6 +3,7 @@
 import functools
 import numbers
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from trtdsl.vision.fitting import threshold_of
 from trtdsl.vision.sizes import fitting_size
 from trtdsl.vision.tiles import Tiling, blended, run_tiled
 from trtdsl.volumes.axes import Axes
-from trtdsl.volumes.formats import as_float32, read_volume
+from trtdsl.volumes.formats import as_float32, read_mask, read_volume, result_ending, split_name
 from trtdsl.volumes.result import Result, label_type, overflow_error
 
 _LARGEST_TILE = {2: 2048, 3: 128}
@@ -49,9 +50,17 @@ class Settings:
 class TiledPredictor:
     """Axes beyond the model's, such as a 2D model's z, are run one item at a time."""
 
+    ignored: int | None = None
+
     def __init__(
-        self, model: Network | Engine, settings: Settings, precision: Precision, verify: bool
+        self,
+        model: Network | Engine,
+        settings: Settings,
+        precision: Precision = "fp16",
+        reference: bool = False,
+        verify: bool = True,
     ) -> None:
+        self._builds = has_gpu() and not reference
         self._model, self._settings = (model := channels_first(model)), settings
         self._precision, self._verify, self._lock = precision, verify, threading.Lock()
         inputs, outputs = ports_of(model)
@@ -68,6 +77,8 @@ class TiledPredictor:
             "The model's channels must be fixed in number. Give its input a shape.",
         )
         self._channels, self._dimensions, self.classes = x[1], len(x) - 2, max(y[1], 2)
+        noted = dict(enumerate(model.metadata.get("names") or ()))
+        self.names: Mapping[int, str] = noted if len(noted) == self.classes else {}
         self._batch = x[0] if isinstance(x[0], int) else 1
         self._may_be_image = settings.task is None and self.task == "semantic" and x[1] == y[1]
         if self._may_be_image and "task" not in model.metadata and x[1] > 1:
@@ -90,8 +101,19 @@ class TiledPredictor:
             steps.append(f"then mean={mean} std={std}")
         return ", ".join(steps if len(steps) > 1 else [*steps, "with no mean or std"])
 
-    def __call__(self, path: Path) -> Result:
-        volume = read_volume(path)
+    def cases(self, files: Sequence[Path]) -> dict[Path, list[Path]]:
+        return {path: [path] for path in files}
+
+    def result_name(self, case: Path, file: Path) -> str:
+        is_mask = self.task == "semantic"
+        kind = "mask" if is_mask else "result"
+        return f"{split_name(file)[0]}.{kind}{result_ending(file, is_mask)}"
+
+    def read_mask(self, path: Path) -> Array:
+        return read_mask(path)
+
+    def read(self, files: Sequence[Path]) -> Result:
+        volume = read_volume(files[0])
         axes = self._axes(volume.axes, volume.values.shape)
         x: Array = as_float32(axes.arranged(volume.values))
         if len(x) != self._channels or x.ndim <= self._dimensions:
@@ -100,15 +122,18 @@ class TiledPredictor:
                 f"{'s' * (self._channels > 1)}, but the file is {show(volume.values.shape)}, read "
                 f"as {axes.letters}. If its axes are others, name them, as in --frame axes=zyx."
             )
-        scale, shift = self._scaling(x)
-        x = (x - shift) / scale
+        return Result(x, volume, axes)
+
+    def __call__(self, case: Result) -> Result:
+        scale, shift = self._scaling(case.values)
+        x = (case.values - shift) / scale
         items = np.ndindex(x.shape[1 : -self._dimensions])
         with self._lock:
             results = [self._answer(x[(slice(None), *item)]) for item in items]
         result = np.stack(results, 1).reshape(-1, *x.shape[1:])
         if self.task == "image" and len(result) == len(x):
             result = result * scale + shift
-        return Result(result, volume, axes)
+        return Result(result, case.source, case.axes)
 
     def _per_channel(self, name: str, default: float) -> Array:
         noted = default if self._settings.normalize else self._model.metadata.get(name, default)
@@ -176,7 +201,7 @@ class TiledPredictor:
     def _engine(self) -> Engine | None:
         if isinstance(self._model, Engine):
             return self._model
-        if not has_gpu():
+        if not self._builds:
             return None
         usual = tuple(min(n, 512) for n in self._largest)
         sizes = map(self._fitting, ((1,) * self._dimensions, usual, self._largest))

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError, TrtDslWarning, listing
 from trtdsl.files import read_file
 from trtdsl.optional import is_installed, pip_install
+from trtdsl.vision.images import read_labels
 from trtdsl.volumes.volume import Volume
 
 _FORMATS = {
@@ -58,6 +60,16 @@ def read_volume(path: Path, ras: bool = False) -> Volume:
     if volume.values.dtype.kind not in "biuf":
         raise TrtDslError(f"{path} holds {volume.values.dtype}. Convert it to real numbers.")
     return volume
+
+
+def read_mask(path: Path, ras: bool = False) -> Array:
+    """Its class numbers, which in a picture may be a palette's indices."""
+    if _FORMATS.get(split_name(path)[1].lower()) == "picture":
+        return read_labels(path)
+    values = read_volume(path, ras).values
+    if values.dtype.kind == "f" and (values != values.round()).any():
+        raise TrtDslError(f"{path} has fractions. Save it with class numbers.")
+    return values
 
 
 def as_float32(values: np.typing.ArrayLike) -> np.typing.NDArray[np.float32]:

@@ -32,6 +32,7 @@ class Plans:
     has_regions: bool
     """Whether each channel is a mask of its own, drawn over those before it."""
     names: Mapping[int, str]
+    ignored: int | None
 
     @staticmethod
     def of(noted: Mapping[str, Any]) -> "Plans":
@@ -78,6 +79,7 @@ def _read(noted: Mapping[str, Any]) -> Plans:
         data,
         logits,
         *_labels(noted),
+        dict(noted["labels"]).get("ignore"),
     )
     if sorted(plans.transpose) != [0, 1, 2]:
         raise ValueError(f"transpose_forward is {list(plans.transpose)}")

@@ -21,17 +21,17 @@ from trtdsl.graph.spec import Precision, show
 from trtdsl.network import Network
 from trtdsl.optional import is_installed, pip_install, torch
 from trtdsl.runtime.cuda import has_gpu
-from trtdsl.volumes.formats import as_float32, result_ending
-from trtdsl.volumes.nnunet.cases import Case
+from trtdsl.volumes.formats import as_float32, read_mask, result_ending
+from trtdsl.volumes.nnunet.cases import Case, cases_of
 from trtdsl.volumes.nnunet.folder import open_folds
 from trtdsl.volumes.nnunet.plans import Plans
 from trtdsl.volumes.nnunet.window import SlidingWindow
-from trtdsl.volumes.result import label_type, overflow_error
+from trtdsl.volumes.result import Result, label_type, overflow_error
 from trtdsl.volumes.volume import check_size
 
 
 class NnUNetPredictor:
-    """Segments as nnU-Net's plans say. With no GPU, it runs the PyTorch reference.
+    """Segments as nnU-Net's plans say. With `reference` or no GPU, it runs on the CPU in PyTorch.
 
     `model` is a results folder, or a Network or an Engine that came from one of its checkpoints.
     `step` is the distance between tiles, as a share of the patch. `options` go to `models.unet`.
@@ -46,6 +46,7 @@ class NnUNetPredictor:
         mirror: bool = True,
         step: float = 0.5,
         precision: Precision = "fp16",
+        reference: bool = False,
         verify: bool = True,
         **options: Any,
     ) -> None:
@@ -63,12 +64,14 @@ class NnUNetPredictor:
             nets = [model]
         self._plans, self._folds = Plans.of(noted), len(nets)
         self._mirror_axes = self._plans.mirror_axes if mirror else ()
-        self._window = SlidingWindow(nets, self._plans, self._mirror_axes, step, precision, verify)
+        on_gpu = has_gpu() and not reference
+        built = precision if on_gpu else None
+        self._window = SlidingWindow(nets, self._plans, self._mirror_axes, step, built, verify)
         self._lock = threading.Lock()
         self._device = torch.device("cpu")
-        if has_gpu() and torch.cuda.is_available():
+        if on_gpu and torch.cuda.is_available():
             self._device = torch.device("cuda", model.device if isinstance(model, Engine) else 0)
-        elif has_gpu():
+        elif on_gpu:
             warn("This PyTorch has no CUDA, so resampling and blending run on the CPU.")
 
     @property
@@ -151,8 +154,30 @@ class NnUNetPredictor:
         return to_numpy(labels.permute(np.argsort(plans.transpose).tolist()).contiguous())
 
 
-def plans_of(predictor: NnUNetPredictor) -> Plans:
-    return predictor._plans
+class PlannedFiles:
+    """An NnUNetPredictor as a FilePredictor."""
+
+    task = "semantic"
+
+    def __init__(self, predictor: NnUNetPredictor) -> None:
+        self._predictor, self._plans = predictor, predictor._plans
+        self.names, self.ignored = self._plans.names, self._plans.ignored
+        self.classes, self.preprocessing = max(self._plans.labels) + 1, predictor.preprocessing
+
+    def cases(self, files: Sequence[Path]) -> dict[Path, list[Path]]:
+        return cases_of(files, self._plans)
+
+    def result_name(self, case: Path, file: Path) -> str:
+        return f"{case.name}{result_ending(file)}"
+
+    def read(self, files: Sequence[Path]) -> Case:
+        return Case.read(files, self._plans)
+
+    def read_mask(self, path: Path) -> Array:
+        return read_mask(path, self._plans.reorients)
+
+    def __call__(self, case: Case) -> Result:
+        return case.result(self._predictor(case.values, case.spacing))
 
 
 def _check(values: Array, spacing: Any, channels: int) -> None:
