@@ -135,10 +135,9 @@ class Study:
         (root / "cases").mkdir()
         values = self._values(channels)
         if self.ending == ".png":
-            pixels = np.moveaxis(values // 4, 0, -1).astype(np.uint8)
-            Image.fromarray(pixels).save(root / "cases/case_0000.png")
-        for index, channel in enumerate(values if self.ending != ".png" else ()):
-            self._save(root / f"cases/case_{index:04}{self.ending}", channel)
+            values = [np.moveaxis(values // 4, 0, -1)]
+        for index, channel in enumerate(values):
+            self.save(root / f"cases/case_{index:04}{self.ending}", channel)
         return root / "model", root / "cases"
 
     def _values(self, channels):
@@ -150,8 +149,10 @@ class Study:
         radius = sum(place**4 for place in places)
         return values * ((radius < 1) & (radius > 0.01))
 
-    def _save(self, path, values):
-        if self.ending == ".tif":
+    def save(self, path, values):
+        if self.ending == ".png":
+            Image.fromarray(values.astype(np.uint8)).save(path)
+        elif self.ending == ".tif":
             tifffile.imwrite(path, values.astype(np.uint16))
             if self.spacing:
                 path.with_name("case.json").write_text(json.dumps({"spacing": self.spacing}))

@@ -1,5 +1,6 @@
 """`trtdsl val`."""
 
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from trtdsl.cli import options as o
+from trtdsl.cli.predict_volumes import folder_options, volume_options
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.sources import file_of, is_engine, open_network
 from trtdsl.engine import load_engine
-from trtdsl.errors import TrtDslError
+from trtdsl.errors import TrtDslError, listing
 from trtdsl.names import class_names
 from trtdsl.runtime.cuda import find_gpu
 from trtdsl.validation import validate
 from trtdsl.vision.recipe import check_options
+from trtdsl.volumes.choice import asks_for_volumes
+from trtdsl.volumes.nnunet.folder import is_results_folder
 
 
 def val(
@@ -35,6 +39,9 @@ def val(
     also: Annotated[
         list[str] | None, typer.Option(metavar="MODEL", help="Add a saved engine or other model.")
     ] = None,
+    source: Annotated[
+        bool, typer.Option(help="Also run MODEL in PyTorch on the CPU, as the one to hold to.")
+    ] = True,
     max_drop: Annotated[
         float | None,
         typer.Option(help="The drop from MODEL, such as 0.01, past which the exit status is 1."),
@@ -56,8 +63,14 @@ def val(
     outputs = list(filter(None, (html, json, csv)))
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise TrtDslError("Two of --html, --json and --csv are the same file. Give each its own.")
-    settings: dict[str, Any] = o.parse_frame_options(frames)
-    check_options(settings)
+    settings: dict[str, Any] = volume_options(frames)
+    if not (is_folder := is_results_folder(Path(model))) and not asks_for_volumes((), settings):
+        check_options(settings := o.parse_frame_options(frames))
+    if is_folder and (weights or entry or example):
+        raise TrtDslError(f"{model} takes no --weights, --example or --entry. Leave them out.")
+    settings = folder_options(options, strict) | settings if is_folder else settings
+    if taken := sorted(settings.keys() & inspect.signature(validate).parameters.keys()):
+        raise TrtDslError(f"{listing(taken)} is no option of the model. Leave it out.")
     if names:
         settings["names"] = class_names(names)
     if is_engine(model) and (precision or options or weights or entry or example):
@@ -67,7 +80,7 @@ def val(
         )
     inputs = Inputs(*map(file_of, [model, *(also or ())]), data, labels, weights, example, names)
     with inputs.reading(*outputs):
-        first = _open(model, weights, entry, strict, options, example)
+        first = model if is_folder else _open(model, weights, entry, strict, options, example)
         others = {os.path.normpath(each): _open(each, strict=strict) for each in also or ()}
     with inputs.reading():
         report = validate(
@@ -79,6 +92,7 @@ def val(
             precisions=precision or "fp16",  # type: ignore[arg-type]
             int8=int8,
             others=others,
+            source=source,
             max_drop=max_drop,
             **settings,
         )

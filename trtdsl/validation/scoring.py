@@ -1,95 +1,88 @@
-"""Running each model on each image, and keeping the score."""
+"""Running each model on each sample, and keeping the score."""
 
+import itertools
 import statistics
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError, TrtDslWarning
 from trtdsl.runtime.overlap import overlapped
-from trtdsl.validation.datasets.dataset import Dataset, Sample
-from trtdsl.validation.metrics import metric_for
-from trtdsl.validation.metrics.average_precision import confident
+from trtdsl.validation.contest import Contest
+from trtdsl.validation.datasets.dataset import Sample
 from trtdsl.validation.worst import Case, keep_if_worse
-from trtdsl.vision import Detections, Predictor, read_image
-from trtdsl.vision.predictor import recipe_of
+
+_TIMED = 100
+"""On so many samples each model runs alone. After that, engines overlap."""
+
+
+class _Loaded(NamedTuple):
+    path: str
+    given: Any
+    labels: Any
+    results: dict[str, Any] | None
 
 
 class Scoring:
-    def __init__(
-        self, runners: Mapping[str, Predictor], data: Dataset, names: Sequence[str]
-    ) -> None:
-        self._runners = runners
-        self._recipe = recipe_of(next(iter(runners.values())))
-        self.metrics = {name: metric_for(self._recipe.task, names, data) for name in runners}
-        self._seconds: dict[str, list[float]] = {name: [] for name in runners}
-        self._incomplete = 0
+    def __init__(self, contest: Contest) -> None:
+        self._contest = contest
+        self.metrics = {name: contest.metric() for name in contest.runners}
+        self._seconds: dict[str, list[float]] = {name: [] for name in contest.runners}
         self.broken: list[str] = []
         self.worst: list[Case] = []
-        self.images = 0
+        self.count = self.incomplete = 0
 
-    def run(self, samples: Sequence[Sample]) -> None:
-        """Images are decoded on threads, but the models take turns, so that each is timed alone."""
+    def run(self, overlap: bool) -> None:
         from rich.console import Console
         from rich.progress import Progress
 
-        console = Console(stderr=True)
+        samples, console = self._contest.data.samples, Console(stderr=True)
         bar = Progress(
             console=console, disable=not console.is_terminal, transient=True, redirect_stdout=False
         )
+        alone = _TIMED if overlap else len(samples)
+        outcomes = itertools.chain(
+            overlapped(self._load, samples[:alone], min(self._contest.workers, 2)),
+            overlapped(lambda x: self._load(x, True), samples[alone:], self._contest.workers),
+        )
         with bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "More boxes passed", TrtDslWarning)
-            images = overlapped(self._load, samples, 2)
-            for loaded in bar.track(images, len(samples), description="Validating"):
+            for loaded in bar.track(outcomes, len(samples), description="Validating"):
                 if isinstance(loaded, str):
                     self.broken.append(loaded)
                 else:
-                    self._add(*loaded)
+                    results = loaded.results if self.count else None
+                    self._add(*loaded[:3], results or self._timed(loaded.given))
 
     def milliseconds(self, name: str) -> float:
         """The first call builds the engine, so counts only if there is no other."""
         return 1000 * statistics.median(self._seconds[name][1:] or self._seconds[name])
 
-    @property
-    def notes(self) -> list[str]:
-        notes = []
-        if self.broken:
-            notes.append(f"Unreadable images are left out: {len(self.broken)}. {self.broken[0]}")
-        if self._incomplete:
-            notes.append(
-                f"In {self._incomplete} of the images, only the best {self._recipe.candidates:,} "
-                "boxes took part in NMS, so the weakest detections may be missing."
-            )
-        return notes
-
-    def _load(self, sample: Sample) -> tuple[str, Array, Any] | str:
+    def _load(self, sample: Sample, run: bool = False) -> _Loaded | str:
         try:
-            rgb = read_image(sample.image, bits=self._recipe.bits)
+            given, size = self._contest.load(sample)
         except TrtDslError as error:
             return str(error) if str(sample.image) in str(error) else f"{sample.image}: {error}"
-        return str(sample.image), rgb, sample.truth and sample.truth(*rgb.shape[:2])
+        labels, runners = sample.truth and sample.truth(*size), self._contest.runners
+        results = {name: runner(given) for name, runner in runners.items()} if run else None
+        return _Loaded(str(sample.image), given, labels, results)
 
-    def _add(self, path: str, rgb: Array, labels: Any) -> None:
+    def _timed(self, given: Any) -> dict[str, Any]:
         results = {}
-        for name, runner in self._runners.items():
-            frame, start = rgb[..., ::-1] if recipe_of(runner).bgr else rgb, time.perf_counter()
-            results[name] = runner(frame)
+        for name, runner in self._contest.runners.items():
+            start = time.perf_counter()
+            results[name] = runner(given)
             self._seconds[name].append(time.perf_counter() - start)
+        return results
+
+    def _add(self, path: str, given: Any, labels: Any, results: dict[str, Any]) -> None:
         metric, (first, *rest) = next(iter(self.metrics.values())), results.values()
         expected = metric.as_truth(first) if rest else labels
         for name, result in results.items():
             self.metrics[name].add(result, expected if labels is None else labels)
-        self.images += 1
-        self._incomplete += any(not getattr(x, "complete", True) for x in results.values())
-
-        def draw() -> dict[str, Any]:
-            shown = {
-                k: confident(x) if isinstance(x, Detections) else x for k, x in results.items()
-            }
-            pictures = {} if labels is None else {"labels": metric.draw(rgb, labels)}
-            return pictures | {name: result.draw() for name, result in shown.items()}
-
+        self.count += 1
+        self.incomplete += any(not getattr(x, "complete", True) for x in results.values())
         distance = max(metric.distance(result, expected) for result in rest or [first])
-        keep_if_worse(self.worst, path, distance, draw)
+        keep_if_worse(
+            self.worst, path, distance, lambda: self._contest.pictures(given, labels, results)
+        )

@@ -40,7 +40,7 @@ class FilePredictor(Protocol):
     def result_name(self, case: Path, file: Path) -> str: ...
 
     def read(self, files: Sequence[Path]) -> Any:
-        """A case, whose `values` have the channels first, from a file with its `axes`."""
+        """A case, whose `values` have the channels first, with its `source` and its `axes`."""
 
     def read_mask(self, path: Path) -> Array: ...
 

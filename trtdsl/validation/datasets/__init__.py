@@ -8,20 +8,15 @@ from trtdsl.validation.datasets import folders
 from trtdsl.validation.datasets.coco import coco_dataset
 from trtdsl.validation.datasets.data_yaml import read_yaml
 from trtdsl.validation.datasets.dataset import Classes, Dataset, Sample
-from trtdsl.validation.datasets.masks import mask_dataset
+from trtdsl.validation.datasets.masks import FOLDERS, mask_dataset
 from trtdsl.validation.datasets.yolo import yolo_dataset
 from trtdsl.vision.recipe import Recipe
-
-_MASKS = ("masks", "mask", "labels", "annotations", "segmentationclass")
 
 
 def open_dataset(
     path: Path, recipe: Recipe, labels: Path | None, split: str | None, ignore: int | None
 ) -> Dataset:
     """Every label is checked here, before any engine is built."""
-    for given in filter(None, (path, labels)):
-        if not given.exists():
-            raise TrtDslError(f"There is no {given}. Check the path.")
     if ignore is not None and recipe.task != "semantic":
         raise TrtDslError("ignore is a value in a segmenter's masks. Leave it out for this model.")
     classes, ending = Classes(recipe.classes, recipe.names), path.suffix.lower()
@@ -43,11 +38,11 @@ def open_dataset(
 def _labelled_by_files(
     path: Path, recipe: Recipe, labels: Path | None, split: str | None, ignore: int | None
 ) -> Dataset:
-    kinds: tuple[str, ...] = _MASKS if recipe.task == "semantic" else ("labels",)
+    kinds: tuple[str, ...] = FOLDERS if recipe.task == "semantic" else ("labels",)
     if path.is_file():
         described = read_yaml(path, split or "val")
         images, names = described.images, described.names
-        kinds = (described.masks_dir,) if described.masks_dir and kinds == _MASKS else kinds
+        kinds = (described.masks_dir,) if described.masks_dir and kinds == FOLDERS else kinds
     else:
         root = folders.images_folder(path.absolute(), split)
         images, names = folders.images_in(root), []

@@ -23,8 +23,10 @@ class Instance:
 @dataclass(frozen=True)
 class Sample:
     image: Path
-    truth: Callable[[int, int], Any] | None = None
-    """Given the image's height and width: its Instances, its mask, or its class."""
+    truth: Callable[..., Any] | None = None
+    """Given the image's sides: its Instances, its mask, or its class."""
+    channels: tuple[Path, ...] = ()
+    """The files of a scientific case, of which `image` is the first."""
 
 
 @dataclass

@@ -1,18 +1,21 @@
 """Masks in image files, whose values or palette indices are the classes."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
+from trtdsl.runtime.overlap import overlapped
 from trtdsl.validation.datasets.dataset import Dataset, Sample
 from trtdsl.validation.datasets.folders import finder
 from trtdsl.vision.images import read_labels
 
 IGNORED = -1
+FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass")
 _WHITE = 255
 _ENDINGS = (".png", ".tif", ".tiff", ".gif", ".bmp", ".pgm", ".webp", ".jpg", ".jpeg")
 
@@ -20,17 +23,33 @@ _ENDINGS = (".png", ".tif", ".tiff", ".gif", ".bmp", ".pgm", ".webp", ".jpg", ".
 def mask_dataset(places: Mapping[Path, Path], classes: int, ignore: int | None) -> Dataset | None:
     """`places` has the folder of each image's mask. None if there is no mask in any of them."""
     find = finder(_ENDINGS)
-    files = {image: find(folder, _stems(image, folder)) for image, folder in places.items()}
-    masks = {image: file for image, file in files.items() if file}
+    files = {Sample(x): find(folder, _stems(x, folder)) for x, folder in places.items()}
+    return with_masks(files, read_labels, classes, ignore)
+
+
+def with_masks(
+    files: Mapping[Sample, Path | None],
+    read: Callable[[Path], Array],
+    classes: int,
+    ignore: int | None,
+) -> Dataset | None:
+    masks = {sample: file for sample, file in files.items() if file}
     if not masks:
         return None
     data = Dataset([])
-    values = {int(value): file for file in masks.values() for value in np.unique(read_labels(file))}
-    meanings = _meanings(values, classes, ignore, data.notes)
-    data.samples = [Sample(k, functools.partial(_mask, v, meanings)) for k, v in masks.items()]
-    if bare := sorted(files.keys() - masks.keys() - set(masks.values())):
+    found = overlapped(lambda file: (file, _values(read(file))), masks.values(), 4)
+    values = {value: file for file, each in found for value in each}
+    truth = functools.partial(_mask, read, _meanings(values, classes, ignore, data.notes))
+    data.samples = [replace(k, truth=functools.partial(truth, v)) for k, v in masks.items()]
+    if bare := sorted({x.image for x in files.keys() - masks.keys()} - set(masks.values())):
         data.notes.append(f"Images with no mask are left out: {len(bare)}, such as {bare[0].name}.")
     return data
+
+
+def _values(mask: Array) -> list[int]:
+    """Those where a run starts, as sorting them all is slow."""
+    flat = mask.ravel("K")
+    return list(map(int, np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))))
 
 
 def _stems(image: Path, folder: Path) -> list[str]:
@@ -53,18 +72,22 @@ def _meanings(
     if wrong := [value for value in values if not 0 <= value < classes and value not in meanings]:
         raise TrtDslError(
             f"{values[wrong[0]]} has the value {wrong[0]}, but the model's classes are 0 to "
-            f"{classes - 1}. Save the masks as PNGs of class numbers, or give --ignore {wrong[0]}."
+            f"{classes - 1}. Save the masks with class numbers, or give --ignore {wrong[0]}."
         )
     return meanings
 
 
-def _mask(file: Path, meanings: Mapping[int, int], height: int, width: int) -> Array:
-    values = read_labels(file)
-    if values.shape != (height, width):
+def _mask(
+    read: Callable[[Path], Array], meanings: Mapping[int, int], file: Path, *size: int
+) -> Array:
+    values = read(file)
+    if values.squeeze().shape != tuple(side for side in size if side > 1):
+        made, wanted = ("x".join(map(str, shape)) for shape in (values.shape, size))
         raise TrtDslError(
-            f"{file} is {values.shape[0]}x{values.shape[1]}, but its image is {height}x{width}. "
-            "Resize the mask, by the nearest neighbour."
+            f"{file} is {made}, but its image is {wanted}. Resize the mask, by the nearest "
+            "neighbour."
         )
+    values = values.reshape(size)
     mask = values.astype(np.int32)
     for value, meaning in meanings.items():
         mask[values == value] = meaning

@@ -1,6 +1,7 @@
 """YOLO's text labels: a line for each object, as a box or a polygon, from 0 to 1."""
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -80,7 +81,9 @@ def _instance(
     values = row[1:5] if is_box else row[1:]
     if outside := [value for value in values if not -_SLACK <= value <= 1 + _SLACK]:
         raise ValueError(f"{outside[0]:g} isn't from 0 to 1, as a share of the image's size")
-    label, points = labels[int(row[0])], np.reshape(values, (-1, 2)) * size
+    label = labels[int(row[0])]
     if is_box:
-        return Instance(label, [*(points[0] - points[1] / 2), *points[1]])
+        x, y, width, height = map(operator.mul, values, size * 2)
+        return Instance(label, [x - width / 2, y - height / 2, width, height])
+    points = np.reshape(values, (-1, 2)) * size
     return Instance(label, [*points.min(0), *np.ptp(points, 0)], [points.ravel().tolist()])

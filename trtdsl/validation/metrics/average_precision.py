@@ -1,12 +1,15 @@
 """A detector's mAP, by pycocotools.
 
-It matches one image at a time. Only a score and the matches are kept of each detection, in 8 bytes,
-and its `accumulate` later takes all of a class's as if they were of one image.
+It matches one image at a time, and is given only the detections that overlap a label enough. Just
+the class, the score and the matches are kept of each, in 10 bytes, and its `accumulate` later takes
+all of a class's as if they were of one image.
 """
 
 import contextlib
 import io
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,56 +26,72 @@ CONFIDENT = 0.25
 
 _THRESHOLDS, _COCO_LIMIT, _NO_LIMIT = 10, 100, 2**31
 _RECALLS = np.linspace(0, 1, 101)
-_KEPT = np.dtype([("score", "f4"), ("matched", "u1", 2), ("ignored", "u1", 2)])
+_LEAST_IOU, _BITS = 0.5, 1 << np.arange(_THRESHOLDS)
 
 
 class AveragePrecision:
     def __init__(self, names: Sequence[str], masks: bool, as_ultralytics: bool) -> None:
         if not is_installed("pycocotools"):
             raise TrtDslError(f"mAP needs pycocotools: {pip_install('pycocotools')}")
-        self._names, self._as_ultralytics = names, as_ultralytics
-        self._kinds = {"bbox": "", "segm": "mask "} if masks else {"bbox": ""}
-        self._kept = {kind: [bytearray() for _ in names] for kind in self._kinds}
-        self._counts = np.zeros(len(names), np.int64)
+        self._names, self._as_ultralytics, self._has_masks = names, as_ultralytics, masks
+        self._kept = {prefix: bytearray() for prefix in ("", "mask ")[: 1 + masks]}
+        label = "label", np.promote_types("u2", np.min_scalar_type(len(names)))
+        self._row = np.dtype([label, ("score", "f4"), ("matched", "u2"), ("ignored", "u2")])
+        self._counts, self._evaluation = np.zeros(len(names), np.int64), _evaluation()
 
     def add(self, result: Detections, truth: Sequence[Instance]) -> None:
-        found = [self._instance(item) for item in result]
-        scores, size = [item.score for item in result], result.image.shape[:2]
-        limit = _NO_LIMIT if self._as_ultralytics else _COCO_LIMIT
+        found = result.objects if self._as_ultralytics else _within_limit(result.objects)
+        rows = np.zeros(len(found), self._row)
+        rows["label"], rows["score"] = [x.label for x in found], [x.score for x in found]
         for item in truth:
             self._counts[item.label] += not item.is_crowd
-        with contextlib.redirect_stdout(io.StringIO()):
-            wanted, ours = _coco(truth, [1.0] * len(truth), size), _coco(found, scores, size)
-            for kind, kept in self._kept.items():
-                evaluation = _evaluation(kind, [item.label for item in (*truth, *found)], limit)
-                evaluation.cocoGt, evaluation.cocoDt = wanted, ours
-                evaluation.evaluate()
-                for entry in filter(None, evaluation.evalImgs):
-                    rows = np.zeros(len(entry["dtScores"]), _KEPT)
-                    rows["score"] = entry["dtScores"]
-                    rows["matched"] = np.packbits(entry["dtMatches"].T > 0, 1)
-                    rows["ignored"] = np.packbits(entry["dtIgnore"].T, 1)
-                    kept[entry["category_id"]] += rows.tobytes()
+        if not found or not truth:
+            for kept in self._kept.values():
+                kept += rows.tobytes()
+            return
+        boxes, is_alike = _boxes(found), rows["label"][:, None] == [x.label for x in truth]
+        self._kept[""] += self._matched(rows, truth, _box_overlaps(boxes, truth) * is_alike)
+        if self._has_masks:
+            overlaps = _mask_overlaps(found, boxes, truth, is_alike)
+            self._kept["mask "] += self._matched(rows, truth, overlaps)
+
+    def _matched(self, rows: Array, truth: Sequence[Instance], overlaps: Array) -> bytes:
+        """`overlaps` has a line for each row, with zeros for the labels of other classes."""
+        rows, evaluation = rows.copy(), self._evaluation
+        is_near = overlaps >= _LEAST_IOU
+        near, reached = np.flatnonzero(is_near.any(1)), np.flatnonzero(is_near.any(0)).tolist()
+        for label in {truth[n].label for n in reached}:
+            ours = near[rows["label"][near] == label]
+            theirs = [n for n in reached if truth[n].label == label]
+            scores = rows["score"][ours].tolist()
+            evaluation._dts[0, 0] = [{"id": 1, "area": 1, "score": score} for score in scores]
+            evaluation._gts[0, 0] = [
+                {"id": 1, "area": 1, "ignore": truth[n].is_crowd, "iscrowd": truth[n].is_crowd}
+                for n in theirs
+            ]
+            evaluation.ious = {(0, 0): overlaps[ours][:, theirs]}
+            entry = evaluation.evaluateImg(0, 0, (0, 1), _NO_LIMIT)
+            rows["matched"][ours] = _BITS @ entry["dtMatches"]
+            rows["ignored"][ours] = _BITS @ entry["dtIgnore"]
+        return rows.tobytes()
 
     def figures(self) -> Figures:
         columns: dict[str, Array] = {}
         labels = np.flatnonzero(self._counts)
-        for kind, prefix in self._kinds.items():
-            table = np.zeros((len(self._names), _THRESHOLDS))
+        for prefix, kept in self._kept.items():
+            table, rows = np.zeros((len(self._names), _THRESHOLDS)), np.frombuffer(kept, self._row)
+            owners = rows["label"].copy()
             for label in labels:
-                table[label] = self._precisions(self._kept[kind][label], self._counts[label])
+                table[label] = self._precisions(rows[owners == label], self._counts[label])
             columns |= {f"{prefix}mAP50-95": table.mean(1), f"{prefix}mAP50": table[:, 0]}
         overall = {name: column.sum() / max(len(labels), 1) for name, column in columns.items()}
         return figures_of(overall, columns, self._counts)
 
-    def _precisions(self, kept: bytearray, count: int) -> Array:
+    def _precisions(self, rows: Array, count: int) -> Array:
         """One class's average precision at each IoU threshold."""
-        rows = np.frombuffer(kept, _KEPT)
-        matched, ignored = (
-            np.unpackbits(rows[k], 1, _THRESHOLDS).T for k in ("matched", "ignored")
-        )
+        matched, ignored = (rows[k] & _BITS[:, None] > 0 for k in ("matched", "ignored"))
         entry = {"dtScores": rows["score"], "dtMatches": matched, "dtIgnore": ignored}
-        evaluation = _evaluation("bbox", [0], _NO_LIMIT)
+        evaluation = _evaluation()
         evaluation.evalImgs = [entry | {"gtIgnore": np.zeros(count)}]
         evaluation._paramsEval = evaluation.params
         # COCO averages the curve's values just before each recall. Ultralytics integrates those
@@ -85,28 +104,21 @@ class AveragePrecision:
         curves = (curves[:, 1:] + curves[:, :-1]) / 2 if self._as_ultralytics else curves
         return np.asarray(curves.mean(1))
 
-    def _instance(self, item: Detection) -> Instance:
-        from pycocotools import mask
-
-        (left, top, right, bottom), outline = item.box, None
-        if "segm" in self._kinds and item.mask is not None:
-            outline = mask.encode(np.asfortranarray(item.mask).view(np.uint8))
-        return Instance(item.label, [left, top, right - left, bottom - top], outline)
-
     def as_truth(self, result: Detections) -> list[Instance]:
-        return [self._instance(item) for item in confident(result)]
+        sure = _sure(result)
+        return [
+            Instance(item.label, box, _run_lengths(item.mask) if self._has_masks else None)
+            for item, box in zip(sure, _boxes(sure).tolist(), strict=True)
+        ]
 
     def distance(self, result: Detections, truth: Sequence[Instance]) -> float:
         """One less the mean of each object's best IoU with those of its class on the other side."""
-        from pycocotools import mask
-
-        found, truth = self.as_truth(result), [item for item in truth if not item.is_crowd]
+        found, truth = _sure(result), [item for item in truth if not item.is_crowd]
         if not found or not truth:
             return float(bool(found or truth))
-        boxes = (np.array([item.box for item in side], float) for side in (found, truth))
-        is_alike = [[one.label == other.label for other in truth] for one in found]
-        overlaps = mask.iou(*boxes, [0] * len(truth)) * is_alike
-        return float(1 - np.r_[overlaps.max(0), overlaps.max(1)].mean())
+        is_alike = np.equal.outer(*([item.label for item in side] for side in (found, truth)))
+        overlaps = _box_overlaps(_boxes(found), truth) * is_alike
+        return float(1 - np.append(overlaps.max(0), overlaps.max(1)).mean())
 
     def draw(self, image: Array, truth: Sequence[Instance]) -> Any:
         canvas = drawing.Canvas(image)
@@ -119,40 +131,72 @@ class AveragePrecision:
 
 
 def confident(result: Detections) -> Detections:
+    return Detections(result.image, _sure(result))
+
+
+def _sure(result: Detections) -> tuple[Detection, ...]:
     """A box with no area, as one that lay in the letterbox's border has, can match nothing."""
-    sure = (item for item in result if item.score > CONFIDENT)
-    return Detections(
-        result.image, tuple(x for x in sure if x.box[2] > x.box[0] and x.box[3] > x.box[1])
+    sure = itertools.takewhile(lambda item: item.score > CONFIDENT, result)
+    return tuple(x for x in sure if x.box[2] > x.box[0] and x.box[3] > x.box[1])
+
+
+def _within_limit(found: Sequence[Detection]) -> list[Detection]:
+    ranks = defaultdict[int, Iterator[int]](itertools.count)
+    return [item for item in found if next(ranks[item.label]) < _COCO_LIMIT]
+
+
+def _boxes(found: Sequence[Detection]) -> Array:
+    """Left, top, width and height."""
+    boxes = np.fromiter(itertools.chain(*(item.box for item in found)), float).reshape(-1, 4)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def _box_overlaps(boxes: Array, truth: Sequence[Instance]) -> Array:
+    from pycocotools import mask
+
+    wanted = np.array([item.box for item in truth], float)
+    return np.asarray(mask.iou(boxes, wanted, [item.is_crowd for item in truth]))
+
+
+def _mask_overlaps(
+    found: Sequence[Any], boxes: Array, truth: Sequence[Instance], is_alike: Array
+) -> Array:
+    """Encoding a mask is slow, so those whose box can't hold half of a label are left at 0."""
+    from pycocotools import mask
+
+    wanted = [_outline(item.outline, *found[0].mask.shape) for item in truth]
+    crowds, reach = np.array([item.is_crowd for item in truth]), np.add(boxes, (-1, -1, 2, 2))
+    shared = (
+        mask.iou(reach, mask.toBbox(wanted), [True] * len(truth)) * reach[:, 2:].prod(1)[:, None]
     )
+    needed = np.array([mask.area(each) for each in wanted]) * _LEAST_IOU * ~crowds
+    overlaps = np.zeros(is_alike.shape)
+    if near := np.flatnonzero(((shared + 1 > needed) & is_alike).any(1)).tolist():
+        overlaps[near] = mask.iou([_run_lengths(found[n].mask) for n in near], wanted, crowds)
+    return np.asarray(overlaps * is_alike)
 
 
-def _coco(items: Sequence[Instance], scores: Sequence[float], size: Sequence[int]) -> Any:
-    from pycocotools.coco import COCO
+def _outline(outline: Any, height: int, width: int) -> Any:
+    from pycocotools import mask
 
-    annotations = [
-        {
-            "id": number,
-            "image_id": 0,
-            "category_id": item.label,
-            "bbox": [float(value) for value in item.box],
-            "segmentation": item.outline,
-            "iscrowd": int(item.is_crowd),
-            "score": score,
-            "area": 1,  # objects aren't told apart by size
-        }
-        for number, (item, score) in enumerate(zip(items, scores, strict=True), 1)
-    ]
-    coco, image = COCO(), {"id": 0, "height": size[0], "width": size[1]}
-    coco.dataset = {"images": [image], "annotations": annotations}
-    coco.createIndex()
-    return coco
+    if isinstance(outline, list):
+        return mask.merge(mask.frPyObjects(outline, height, width))
+    is_packed = not isinstance(outline["counts"], list)
+    return outline if is_packed else mask.frPyObjects(outline, height, width)
 
 
-def _evaluation(kind: str, labels: Sequence[int], limit: int) -> Any:
+def _run_lengths(pixels: Any) -> Any:
+    from pycocotools import mask
+
+    return mask.encode(np.asfortranarray(pixels).view(np.uint8))
+
+
+def _evaluation() -> Any:
     from pycocotools.cocoeval import COCOeval
 
-    evaluation = COCOeval(iouType=kind)
+    evaluation = COCOeval(iouType="bbox")
     params = evaluation.params
-    params.imgIds, params.catIds, params.maxDets = [0], sorted(set(labels)), [limit]
+    params.imgIds, params.catIds, params.maxDets = [0], [0], [_NO_LIMIT]
     params.areaRng = params.areaRng[:1]
     return evaluation

@@ -47,7 +47,8 @@ class Case:
     values: Array
     """(c, z, y, x)."""
     spacing: tuple[float, ...]
-    first: Volume
+    source: Volume
+    """That of the first channel."""
     axes: Axes
 
     @staticmethod
@@ -76,9 +77,9 @@ class Case:
 
     def result(self, labels: Array) -> Result:
         if len(self.axes.letters.replace("c", "")) == 2:
-            return Result(labels, self.first, self.axes)
-        beside = {} if self.first.spacing else {"spacing": self.spacing}
-        return Result(labels[None], self.first, self.axes, beside)
+            return Result(labels, self.source, self.axes)
+        beside = {} if self.source.spacing else {"spacing": self.spacing}
+        return Result(labels[None], self.source, self.axes, beside)
 
 
 def _spacing_file(path: Path) -> Path:
