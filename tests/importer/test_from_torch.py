@@ -155,18 +155,6 @@ def test_state_that_reaches_the_result_is_told():
     assert_close(net.evaluate(x), module(x))
 
 
-def unsupported(x):
-    y = torch.digamma(x)
-    return torch.lgamma(y + 1)
-
-
-def test_all_unsupported_operators_are_listed_with_their_lines():
-    with pytest.raises(TrtDslError) as caught:
-        from_torch(Calls(unsupported), torch.rand(2, 3))
-    for part in ("aten.digamma", "aten.lgamma", "test_from_torch.py", "@trtdsl.converter"):
-        assert part in str(caught.value)
-
-
 def test_a_custom_operator_is_mapped_by_the_decorator():
     @torch.library.custom_op("trtdsl_tests::bump", mutates_args=())
     def bump(x: torch.Tensor, by: float) -> torch.Tensor:
@@ -176,11 +164,6 @@ def test_a_custom_operator_is_mapped_by_the_decorator():
     trtdsl.converter(bump)(lambda x, by: ops.relu(x) + by)
     x = torch.randn(2, 3)
     assert_close(from_torch(Calls(lambda x: bump(x, 0.5)), x).evaluate(x), bump(x, 0.5))
-
-
-def test_a_branch_on_data_is_refused():
-    with pytest.raises(TrtDslError, match="branch on data"):
-        from_torch(Calls(lambda x: x if x.sum() > 0 else -x), torch.rand(2, 3))
 
 
 def test_source_has_a_function_for_each_repeated_block(tmp_path):

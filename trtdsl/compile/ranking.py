@@ -25,6 +25,7 @@ from trtdsl.graph.tensor import Node, Tensor, index_of, node_of
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.products import MatMul
 from trtdsl.ops.reduction import TopK
+from trtdsl.ops.selection import Nonzero
 from trtdsl.optional import torch
 
 _MOST_RUNS = 48
@@ -36,8 +37,10 @@ _STRAYS = 0.02
 
 
 def ranked_layers(graph: Graph) -> set[Node]:
-    """The layers that sort, and all that follow from them."""
-    return graph.downstream(lambda node: isinstance(node.op, TopK) and node.op.k != 1)
+    """The layers that sort or select, and all that follow from them."""
+    return graph.downstream(
+        lambda node: isinstance(node.op, Nonzero) or (isinstance(node.op, TopK) and node.op.k != 1)
+    )
 
 
 def ranked_outputs(graph: Graph) -> list[str]:

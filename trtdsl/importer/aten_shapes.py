@@ -13,7 +13,7 @@ for _name in _SAME.split():
     aten(_name)(getattr(ops, _name))
 aten("split_with_sizes")(ops.split)
 
-_END = 2**62
+END = 2**62
 
 
 @aten("clone", "contiguous", "alias", "detach", "lift_fresh_copy")
@@ -66,7 +66,7 @@ def stack(tensors: Any, dim: int = 0) -> Tensor:
 @aten("slice")
 def slice_(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Tensor:
     start = None if start == 0 else start
-    end = None if end == x.shape[dim] or (isinstance(end, int) and end >= _END) else end
+    end = None if end == x.shape[dim] or (isinstance(end, int) and end >= END) else end
     return x if (start, end, step) == (None, None, 1) else sliced(x, dim % x.ndim, start, end, step)
 
 

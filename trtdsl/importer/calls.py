@@ -11,7 +11,8 @@ from trtdsl import ops
 from trtdsl.graph.conditions import require
 from trtdsl.graph.spec import DTYPES, FLOATS
 from trtdsl.graph.tensor import Tensor
-from trtdsl.importer.registry import name_of
+from trtdsl.importer.refusals import Unsupported, lacking
+from trtdsl.importer.registry import BUILT_IN, CONVERTERS, name_of
 from trtdsl.optional import is_torch_tensor, torch
 
 _STAY_ARRAYS = {"weight", "bias", "running_mean", "running_var", "index", "indices"}
@@ -30,7 +31,18 @@ def examples_of(node: Any) -> list[Any]:
     return list(value) if isinstance(value := node.meta.get("val"), list | tuple) else [value]
 
 
-def converted(function: Callable[..., Any], node: Any, args: Any, kwargs: Any) -> Any:
+def convert(node: Any, args: Any, kwargs: Any) -> Any:
+    if (name := name_of(node.target)) not in CONVERTERS:
+        raise lacking(node, examples_of(node))
+    try:
+        if CONVERTERS[name] is BUILT_IN.get(name):
+            return _converted(CONVERTERS[name], node, args, kwargs)
+        return CONVERTERS[name](*args, **kwargs)
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
+        raise Unsupported(f"is not supported with these arguments ({error}).") from None
+
+
+def _converted(function: Callable[..., Any], node: Any, args: Any, kwargs: Any) -> Any:
     """Weights that stand for tensors become constants, and results take PyTorch's types."""
     if not hasattr(node.target, "_schema"):
         return function(*args, **kwargs)

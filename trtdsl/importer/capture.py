@@ -12,7 +12,9 @@ import numpy as np
 
 from trtdsl.arrays import to_torch
 from trtdsl.errors import TrtDslError, listing
+from trtdsl.importer.counted import SELECTING
 from trtdsl.importer.export import export
+from trtdsl.importer.refusals import explaining_export
 from trtdsl.importer.registry import CONVERTERS, name_of
 from trtdsl.optional import torch
 from trtdsl.torch_modules import named_tensors
@@ -46,15 +48,8 @@ def capture(
             for dim, size in enumerate(shape)
             if isinstance(size, str)
         }
-        try:
+        with explaining_export(module, bool(dynamic)):
             program = _simplified(export(module, example, varying))
-        except Exception as error:  # the user's own code runs here
-            cause = " ".join(str(error).strip().splitlines()[:3])[:500]
-            raise TrtDslError(
-                f"torch.export can't capture {type(module).__name__}: {cause} Check that it "
-                "runs on the examples and doesn't branch on data"
-                f"{', or try dynamic=False' * bool(dynamic)}."
-            ) from error
     spec = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
     outputs = [output_name(path, shapes) for path, _ in named_tensors(results)]
@@ -121,9 +116,8 @@ def _simplified(program: Any) -> Any:
 
 def _lacking(program: Any) -> set[Any]:
     called = {node.target for node in program.graph.nodes if node.op == "call_function"}
-    return {
-        op for op in called if name_of(op).startswith("aten.") and name_of(op) not in CONVERTERS
-    }
+    known = {*CONVERTERS, *SELECTING}
+    return {op for op in called if name_of(op).startswith("aten.") and name_of(op) not in known}
 
 
 def output_name(path: tuple[str, ...], inputs: Mapping[str, Any]) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from trtdsl.importer.guards import own_guards
+from trtdsl.importer.batched_nms import as_one_operator
+from trtdsl.importer.guards import depends_on_data, own_guards
+from trtdsl.importer.origins import recorded
 from trtdsl.importer.registry import name_of
 from trtdsl.optional import is_torch_tensor, torch
 from trtdsl.torch_modules import for_inference
@@ -43,11 +44,11 @@ def _export(module: Any, example: Any, varying: Axes) -> Any:
         shapes[x] = {dim: torch.export.Dim.AUTO for dim, size in enumerate(sizes) if size}
     args, kwargs = pytree.tree_unflatten(leaves, nesting)
     # Without for_inference, one attempt would leave its fake tensors to the next.
-    with for_inference(module), _pooling_any_length() if varying else nullcontext():
+    with for_inference(module), as_one_operator(), _watching(bool(varying)):
         return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
 
 
-def _pooling_any_length() -> Any:
+def _watching(is_dynamic: bool) -> Any:
     """PyTorch's max_pool1d fixes the length in an export, where max_pool2d doesn't."""
     functions = torch.nn.functional
 
@@ -58,7 +59,11 @@ def _pooling_any_length() -> Any:
 
     class Mode(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return (pool if func is functions.max_pool1d else func)(*args, **kwargs or {})
+            called = pool if is_dynamic and func is functions.max_pool1d else func
+            if torch.compiler.is_dynamo_compiling():  # within torch.cond
+                return called(*args, **kwargs or {})
+            with recorded(func):
+                return called(*args, **kwargs or {})
 
     return Mode()
 
@@ -99,4 +104,5 @@ def _squeezed(program: Any) -> Iterator[Any]:
         if name_of(node.target) in ("aten.squeeze", "aten.squeeze_"):
             shape = node.args[0].meta["val"].shape
             dims = np.ravel(node.args[1:]) if node.args[1:] and shape else range(len(shape))
-            yield from (shape[dim].node.expr for dim in dims if not isinstance(shape[dim], int))
+            sizes = (shape[dim] for dim in dims if not isinstance(shape[dim], int))
+            yield from (size.node.expr for size in sizes if not depends_on_data(size))

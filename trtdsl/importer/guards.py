@@ -20,6 +20,13 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
+def depends_on_data(size: Any) -> bool:
+    """Of a size or a number in the export."""
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+    return hasattr(size, "node") and bool(free_unbacked_symbols(size.node.expr))
+
+
 def own_guards(shape_env: Any) -> Iterator[tuple[Any, Any]]:
     """The branches that the module's own code took. PyTorch's kernels branch too, to no effect."""
     for guard in shape_env.guards:

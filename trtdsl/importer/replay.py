@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,21 @@ from trtdsl.compile.profiles import with_multiples
 from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph import editing
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.scope import Scope, Source, entering
+from trtdsl.graph.scope import Scope, entering
 from trtdsl.graph.size import Size, Symbolic
 from trtdsl.graph.spec import DTYPES
 from trtdsl.graph.tensor import Tensor
-from trtdsl.importer.calls import converted, examples_of, leaves_of
+from trtdsl.importer.calls import convert, examples_of, leaves_of
 from trtdsl.importer.capture import Captured
+from trtdsl.importer.counted import SELECTING, Count, Ledger, is_counted, run_counted
 from trtdsl.importer.guards import assumptions
+from trtdsl.importer.origins import source_of
 from trtdsl.importer.python_operators import Quotient
-from trtdsl.importer.registry import BUILT_IN, CONVERTERS, name_of
+from trtdsl.importer.refusals import Refusals, Unsupported, is_random, lacking
+from trtdsl.importer.registry import CONVERTERS, name_of, tensor
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.ops.shape import RequireSize
-from trtdsl.optional import is_torch_source, is_torch_tensor, torch
+from trtdsl.optional import is_torch_tensor, torch
 from trtdsl.weights import Parameter
 from trtdsl.weights.finite import check_finite, is_layer_weight
 from trtdsl.weights.modules import load_tensor, read_module
@@ -35,10 +37,9 @@ _UNKNOWN = object()
 """Stands for the result of an operator that failed, so that the others can still be tried."""
 
 
-def replay(captured: Captured) -> Network:
-    net = Network()
+def replay(captured: Captured, max_count: int | None) -> Network:
+    net, ledger, refusals = Network(), Ledger(max_count), Refusals()
     values = _placeholders(captured, net)
-    problems: dict[str, None] = {}
     *body, last = captured.program.graph.nodes
     kinds = (spec.kind.name for spec in captured.program.graph_signature.output_specs)
     results = [
@@ -57,21 +58,21 @@ def replay(captured: Captured) -> Network:
     )
     for node in (node for node in body if node.op != "placeholder" and node in needed):
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-        source, values[node] = _source(node), _UNKNOWN
+        values[node] = _UNKNOWN
         try:
-            with entering(Scope(_module_path(node), None, source)):
-                values[node] = _run(node, args, kwargs)
+            with entering(Scope(_module_path(node), None, source_of(node))):
+                values[node] = _run(ledger, node, args, kwargs)
         except TrtDslError as error:
-            problems[f"{str(error).splitlines()[0]}\n    at {source}"] = None
-    if problems:
-        raise TrtDslError(
-            f"{type(captured.module).__name__} can't be imported. Map an operator to DSL with "
-            "@trtdsl.converter.\n  " + "\n  ".join(problems)
-        )
+            refusals.add(node, error)
+    refusals.check(captured.module)
     _warn_of_state(captured.program, needed)
     for name, node in zip(captured.outputs, results, strict=True):
         if isinstance(node, torch.fx.Node):
-            net.output(name, x if isinstance(x := values[node], Tensor) else ops.constant(x))
+            x = tensor(x.value if isinstance(x := values[node], Count) else x)
+            for output in ledger.outputs(name, x, node.meta.get("val")).items():
+                net.output(*output)
+    if ledger.checks:
+        net.output("complete", ledger.complete())
     return network_of(tidied(graph_of(net)), {}, captured.examples)
 
 
@@ -126,31 +127,27 @@ def _warn_of_state(program: Any, needed: set[Any]) -> None:
         )
 
 
-def _run(node: Any, args: Any, kwargs: Any) -> Any:
+def _run(ledger: Ledger, node: Any, args: Any, kwargs: Any) -> Any:
     leaves, name = leaves_of((args, kwargs)), name_of(node.target)
-    varies = any(
-        leaf is _UNKNOWN or isinstance(leaf, Tensor | Symbolic | Quotient) for leaf in leaves
-    )
-    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    if node.op == "call_function" and not varies and not is_random:
+    if any(leaf is _UNKNOWN for leaf in leaves):
+        if name not in CONVERTERS and name not in SELECTING and not name.startswith("python."):
+            raise lacking(node, examples_of(node))
+        return _UNKNOWN
+    if node.op == "get_attr":  # a branch of torch.cond, which is what gets refused
+        return _UNKNOWN
+    varies = any(isinstance(leaf, Tensor | Symbolic | Quotient | Count) for leaf in leaves)
+    if not varies and not is_random(node):
         _check_size(node)
         return _computed(node.target, args, kwargs)
-    if name not in CONVERTERS:
-        raise TrtDslError(f"{name} is not supported.")
-    if any(leaf is _UNKNOWN for leaf in leaves):
-        return _UNKNOWN
-    try:
-        if CONVERTERS[name] is BUILT_IN.get(name):
-            return converted(CONVERTERS[name], node, args, kwargs)
-        return CONVERTERS[name](*args, **kwargs)
-    except (TypeError, AttributeError, ValueError, IndexError) as error:
-        raise TrtDslError(f"{name} is not supported with these arguments ({error}).") from None
+    if is_counted(ledger, node, args, kwargs):
+        return run_counted(ledger, node, args, kwargs)
+    return convert(node, args, kwargs)
 
 
 def _check_size(node: Any) -> None:
     counts = [x.numel() for x in examples_of(node) if is_torch_tensor(x)]
     if sum(count for count in counts if isinstance(count, int)) > _MAX_CONSTANT:
-        raise TrtDslError(f"{name_of(node.target)} makes over {_MAX_CONSTANT:,} constants.")
+        raise Unsupported(f"makes over {_MAX_CONSTANT:,} constants.")
 
 
 def _computed(target: Any, args: Any, kwargs: Any) -> Any:
@@ -180,16 +177,6 @@ def _needed(results: list[Any]) -> set[Any]:
 def _module_path(node: Any) -> str:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     return str(paths[-1]) if paths else ""
-
-
-def _source(node: Any) -> Source:
-    """The innermost line that is the user's."""
-    saved = node.meta.get("custom", {}).get("stack_trace")  # by a program from a file
-    trace = saved or node.meta.get("stack_trace")
-    frames = re.findall(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?', f"{trace}\n")
-    own = [f for f in frames if not (is_torch_source(f[0]) or "-packages/torch/" in f[0])]
-    file, line, code = [("<unknown>", 0, ""), *frames, *own][-1]
-    return Source(file, int(line), code.strip())
 
 
 def tidied(graph: Graph) -> Graph:

@@ -199,10 +199,7 @@ def positions_of(item: Any, size: Size) -> Tensor:
             return requiring(constant(_position(item, size)), conditions)
     if not isinstance(item, Tensor):
         return constant_index(item, size)
-    require(
-        item.dtype != "bool",
-        "A mask has no fixed count. Use ops.where or ops.nonzero.",
-    )
+    require(item.dtype != "bool", "A mask has no fixed count. Use ops.where or ops.nonzero.")
     return where(item < 0, item + size, item)
 
 

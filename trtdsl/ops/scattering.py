@@ -128,12 +128,7 @@ def scatter_reduce(
             count = e.maximum(scatter_add(full(x.shape, int(include_self)), dim, index, 1), 1)
             return total / count if x.dtype in FLOATS else (total // count).to(x.dtype)
     if not include_self:
-        x = scatter(
-            x,
-            dim,
-            index,
-            neutral(reduce, x.dtype),
-        )
+        x = scatter(x, dim, index, neutral(reduce, x.dtype))
     return apply(ScatterReduce(plain(dim), reduce), x, index, src)
 
 
