@@ -103,3 +103,55 @@ class BiFPN(nn.Module):
             p4 = repeat.bottom_up[0](p4, middle, F.max_pool2d(p3, 3, 2, 1))
             p5 = repeat.bottom_up[1](p5, F.max_pool2d(p4, 3, 2, 1))
         return p3, p4, p5
+
+
+class SegNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+
+        def stage(*widths):
+            blocks = [
+                (nn.Conv2d(a, b, 3, padding=1), nn.BatchNorm2d(b)) for a, b in pairwise(widths)
+            ]
+            return nn.Sequential(*(nn.Sequential(*block, nn.ReLU()) for block in blocks))
+
+        self.encoder = nn.ModuleList([stage(3, 8, 8), stage(8, 16, 16), stage(16, 24, 24, 24)])
+        self.decoder = nn.ModuleList([stage(24, 24, 24, 16), stage(16, 16, 8), stage(8, 8)])
+        self.head = nn.Conv2d(8, 4, 3, padding=1)
+
+    def forward(self, x):
+        pools = []
+        for stage in self.encoder:
+            size = x.shape[2:]
+            x, indices = F.max_pool2d(stage(x), 2, return_indices=True)
+            pools.append((indices, size))
+        for stage, (indices, size) in zip(self.decoder, pools[::-1], strict=True):
+            x = stage(F.max_unpool2d(x, indices, 2, output_size=size))
+        return self.head(x)
+
+
+class DeformableFPN(nn.Module):
+    def __init__(self):
+        super().__init__()
+        from torchvision.ops import DeformConv2d
+
+        def block():
+            parts = {
+                "offset": nn.Conv2d(16, 27, 3, padding=1),
+                "conv": DeformConv2d(16, 16, 3, 1, 1),
+            }
+            return nn.ModuleDict(parts)
+
+        self.lateral = nn.ModuleList(nn.Conv2d(width, 16, 1) for width in (8, 12, 20))
+        self.smooth = nn.ModuleList(block() for _ in range(3))
+
+    def forward(self, c3, c4, c5):
+        results, above = [], None
+        for x, lateral, smooth in zip(
+            (c5, c4, c3), self.lateral[::-1], self.smooth[::-1], strict=True
+        ):
+            x = lateral(x)
+            x = above = x if above is None else x + F.interpolate(above, x.shape[2:])
+            steer = smooth["offset"](x)
+            results.insert(0, smooth["conv"](x, steer[:, :18], steer[:, 18:].sigmoid()))
+        return results

@@ -48,7 +48,7 @@ def source_of(node: Any) -> Source:
     custom = node.meta.get("custom", {})
     saved = custom.get("stack_trace")  # by a program from a file
     if not saved and (place := custom.get(_KEY, (None, None))[1]):
-        return Source(*place, linecache.getline(*place).strip())
+        return Source(place[0], place[1], linecache.getline(*place).strip())
     trace = saved or node.meta.get("stack_trace")
     frames = re.findall(r'File "(.*)", line (\d+), in .*\n(?: {4}(.*))?', f"{trace}\n")
     own = [frame for frame in frames if _is_users(frame[0])]

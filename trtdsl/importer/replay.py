@@ -37,7 +37,7 @@ _UNKNOWN = object()
 """Stands for the result of an operator that failed, so that the others can still be tried."""
 
 
-def replay(captured: Captured, max_count: int | None) -> Network:
+def replay(captured: Captured, max_count: int | None = None) -> Network:
     net, ledger, refusals = Network(), Ledger(max_count), Refusals()
     values = _placeholders(captured, net)
     *body, last = captured.program.graph.nodes
@@ -85,6 +85,8 @@ def _placeholders(captured: Captured, net: Network) -> dict[Any, Any]:
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         if spec.target in stored:
             values[node] = Parameter.of(load_tensor(stored[spec.target]), spec.target, checkpoint)
+        elif spec.kind.name == "TOKEN":  # it orders side effects, such as a check or a print
+            values[node] = _UNKNOWN
         elif is_torch_tensor(example := node.meta["val"]):
             inputs[node] = example
         else:

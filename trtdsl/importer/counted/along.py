@@ -125,9 +125,7 @@ def cat(call: Call) -> Tensor:
     joined: Tensor = call.run()
     dim = call.given["dim"] % joined.ndim
     pairs = zip(call.args[0], call.source("tensors"), strict=True)
-    parts = [
-        (x.shape[dim], call.counts(source).get(dim)) for x, source in pairs if 0 not in x.shape
-    ]
+    parts = [(x.shape[dim], call.counts(node).get(dim)) for x, node in pairs if 0 not in x.shape]
     if all(count is None for _, count in parts):
         return joined
     order = places = ops.arange(joined.shape[dim])

@@ -171,7 +171,7 @@ def _arithmetic(call: Call) -> Count:
     function, bound = _ON_COUNTS[call.name]
     value = function(*(x.value if isinstance(x, Count) else x for x in call.args))
     limits = [x.most if isinstance(x, Count) else x for x in call.args]
-    known = [limit for limit in limits if is_size(limit)]
+    known: list[Any] = [limit for limit in limits if is_size(limit)]
     most = bound(*known) if bound and len(known) == 2 else None
     if call.name == "sym_min" and len(known) == 1:
         most = known[0]

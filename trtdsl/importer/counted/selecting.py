@@ -109,7 +109,7 @@ def nms(call: Call) -> Tensor:
 
 
 def _rows_read(node: Any) -> float:
-    ends = []
+    ends: list[Any] = []
     for user in node.users:
         if name_of(user.target) == "aten.slice":
             _, _, start, end = (*user.args, None, None, None)[:4]
@@ -117,7 +117,7 @@ def _rows_read(node: Any) -> float:
             ends.append(end if is_plain else math.inf)
         elif name_of(user.target) != "aten.sym_size" or not _is_only_checked(user):
             ends.append(math.inf)
-    return max(ends, default=math.inf)
+    return float(max(ends, default=math.inf))
 
 
 def _is_only_checked(node: Any) -> bool:
@@ -140,7 +140,8 @@ def _is_mask(index: Any) -> bool:
 
 @rule("index", "_unsafe_index")
 def index(call: Call) -> Any:
-    lengths, indices, has_mask = call.counts("self"), [], False
+    lengths, has_mask = call.counts("self"), False
+    indices: list[Any] = []
     for given, source in zip(call.args[1], call.source("indices"), strict=True):
         if _is_mask(given):
             if has_mask:
