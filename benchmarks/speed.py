@@ -1,4 +1,4 @@
-"""Our engine against the parser's and PyTorch: python -m benchmarks.speed [--compile] [NAME ...]
+"""Our engine against the parser's and PyTorch: python -m benchmarks.speed [OPTIONS] [NAME ...]
 
 The shapes are fixed. It prints a table, and draws out/speed.png.
 """
@@ -16,7 +16,7 @@ import torch
 import trtdsl
 from benchmarks.chart import save_chart
 from benchmarks.floor import ceilings, floor, work_of
-from benchmarks.suite import SUITE, chosen
+from benchmarks.suite import SUITE, WIDER, chosen
 from benchmarks.turns import check_complete, machine, markdown, side_by_side
 from trtdsl.arrays import noise
 from trtdsl.compare.parser import engine_from_module, in_precision
@@ -36,12 +36,13 @@ def prepare(
     with_compile: bool, case: Case, stack: contextlib.ExitStack, search: Any
 ) -> tuple[list[dict[str, Timer]], dict[str, Any]]:
     """The timers of one case, warmed up, and what else there is to say about it."""
-    (make, side), batch = SUITE[case[0]], case[1]
-    model, data = make(), {"image": noise((batch, 3, side, side), "float32")}
-    net = trtdsl.models.load(model)
-    graph, settings = resolve(
-        graph_of(net), data["image"].shape, Options(verify=False, cache=False)
-    )
+    (make, size), batch = (SUITE | WIDER)[case[0]], case[1]
+    shape = (batch, 3, size, size) if isinstance(size, int) else size
+    model, data = make(), {"image": noise(shape, "float32")}
+    is_imported = "imported" in case[0]
+    net = trtdsl.from_torch(model, data["image"]) if is_imported else trtdsl.models.load(model)
+    data = dict.fromkeys(net.inputs, data["image"])
+    graph, settings = resolve(graph_of(net), shape, Options(verify=False, cache=False))
     runners = [
         engine_runner("trtdsl", lambda: engine_of(build(graph, settings, {})), data),
         engine_runner("parser", lambda: engine_from_module(model, data, graph, settings), data),
@@ -100,8 +101,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the names of the networks to time")
     parser.add_argument("--compile", action="store_true", help="time torch.compile too")
+    parser.add_argument("--wider", action="store_true", help="the wider set, with the 3D networks")
     options = parser.parse_args()
     cases = [(name, batch) for name in chosen(options.names) for batch in (1, 8)]
+    if options.wider:
+        cases = [(name, WIDER[name][1][0]) for name in chosen(options.names, WIDER)]
     results, title = side_by_side(functools.partial(prepare, options.compile), cases), machine()
     rivals = ["parser", "eager", *["torch.compile"] * options.compile]
     limits = ceilings()

@@ -15,7 +15,7 @@ from trtdsl import load_weights
 from weights.classic_unet import ClassicUNet
 
 LEVELS = [
-    *("version", "errors", "optional", "files", "names", "arrays", "cache"),
+    *("version", "errors", "optional", "files", "names", "arrays", "cache", "kernels"),
     *("weights", "graph", "sizes", "ops", "layers", "backend", "plugins", "passes", "program"),
     *(
         "runtime",

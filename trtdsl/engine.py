@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,10 +11,12 @@ from typing import Any
 
 from trtdsl.arrays import Array, to_torch
 from trtdsl.compile.origin import Origin
+from trtdsl.compile.pipeline import build
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.files import PathLike, write_file
 from trtdsl.graph.binding import by_name, one_or_all
 from trtdsl.optional import is_torch_tensor
+from trtdsl.passes.normalise.plain_forms import without_kernels
 from trtdsl.program.bundle import has_bundle_suffix, is_bundle
 from trtdsl.program.plan_file import is_plan, read_plan
 from trtdsl.program.program import Program
@@ -141,8 +144,22 @@ class Engine:
 
     @property
     def plan(self) -> bytes:
-        """The plan that takes every shape, as any TensorRT program of the same release loads it."""
-        return self._executor.program.plan
+        """The plan that takes every shape, as any TensorRT program of the same release loads it.
+
+        For a network with kernels, it is built from their plain forms when first asked for.
+        """
+        program = self._executor.program
+        return self._plain_plan if program.stages else program.plan
+
+    @functools.cached_property
+    def _plain_plan(self) -> bytes:
+        if (origin := self._dispatcher.origin) is None:
+            raise TrtDslError(
+                "This engine has kernels and ops.raw, so it can't be saved. Replace either."
+            )
+        graph, options = origin.dynamic()
+        with build(without_kernels(graph), options, origin.metadata) as executor:
+            return executor.program.plan
 
     def save(self, path: PathLike) -> None:
         """Write `plan`, or with the suffix .trtdsl, a bundle of all programs and the network."""
@@ -163,7 +180,7 @@ class Engine:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """Plain data, so that our classes may move. Version 1 is the first three items."""
-        own, first = self._dispatcher, (self.plan, self.device, self.metadata)
+        own, first = self._dispatcher, (self._executor.program.plan, self.device, self.metadata)
         if own.origin is None:
             return first
         fixed = {key: (each.plan, each.gpu) for key, each in own.fixed_programs().items()}

@@ -17,8 +17,9 @@ from trtdsl.compile.origin import Origin
 from trtdsl.compile.pipeline import build, resolve
 from trtdsl.compile.profiles import check_shapes, choose_profile
 from trtdsl.compile.refit import refit, resolve_like
+from trtdsl.compile.staging import has_kernels
 from trtdsl.engine import Engine, dispatcher_of, engine_of
-from trtdsl.errors import TrtDslError, check_choice
+from trtdsl.errors import TrtDslError, check_choice, warn
 from trtdsl.files import PathLike
 from trtdsl.graph import editing
 from trtdsl.graph.apply import check_tensors, make_node, operator
@@ -35,6 +36,7 @@ from trtdsl.graph.summary import summarise
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.promotion import cast
 from trtdsl.optional import is_torch_tensor
+from trtdsl.passes.normalise.plain_forms import without_kernels
 from trtdsl.program.shapes import ManyShapes, Shapes
 from trtdsl.source import write_python
 from trtdsl.specializer.dispatcher import Dispatcher
@@ -262,9 +264,19 @@ class Network:
             raise TrtDslError(f"A Network's metadata must be fit for JSON: {error}.") from None
 
 
-def load_network(path: PathLike) -> Network:
-    """Open a file that `Network.save` wrote, or a bundle's network. It needs no PyTorch."""
-    return network_of(*load_graph(path))
+def load_network(path: PathLike, *, kernels: bool | None = None) -> Network:
+    """Open a file that `Network.save` wrote, or a bundle's network. It needs no PyTorch.
+
+    CUDA kernels are code, so those in the file are kept only with `kernels=True`. Otherwise their
+    plain forms take their place, with a warning unless it is False.
+    """
+    graph, metadata = load_graph(path)
+    if kernels is None and has_kernels(graph):
+        warn(
+            f"{path} has CUDA kernels, which are code, so their plain forms are used. If you trust "
+            "the file, give kernels=True, or --set kernels=True."
+        )
+    return network_of(graph if kernels is True else without_kernels(graph), metadata)
 
 
 def network_of(graph: Graph, metadata: Mapping[str, Any], sample: Any = None) -> Network:

@@ -17,7 +17,7 @@ from trtdsl import Range, load_engine, load_weights, models, ops
 from trtdsl.deploy import stages
 from trtdsl.deploy.cpp import write_project
 from trtdsl.vision import Predictor, for_frames, read_image
-from trtdsl.vision.reading import read_result
+from trtdsl.vision.tasks import task_for
 
 FRAME = read_image(ROOT / "weights/textures.png")[100:175, 90:191] // np.uint8([1, 2, 3])
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 3, 3, 3))
@@ -64,7 +64,7 @@ def test_the_plans_give_a_predictors_result(name, on_gpu, tmp_path):
     assert all(x.ranges[0].holds(given[key].shape) for key, x in parts[2].inputs.items())
     outputs = after(**{key: given[key] for key in parts[2].inputs})
     outputs = outputs if isinstance(outputs, dict) else dict.fromkeys(parts[2].outputs, outputs)
-    result = read_result({key: y[0] for key, y in outputs.items()}, FRAME, recipe)
+    result = task_for(recipe).result({key: y[0] for key, y in outputs.items()}, FRAME)
 
     wanted = Predictor(net, reference=True, size=recipe.size)(FRAME)
     if recipe.task == "semantic":

@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 
 import trtdsl
 from tests.formats.write import FOLDER, IMAGE
+from tests.ops.test_kernel import kinds
 from tests.support.checks import ROOT
 from trtdsl import Range, TrtDslError
-from trtdsl.program import description
+from trtdsl.program import description, stages
 from trtdsl.weights.container import VERSIONS
 from weights.classic_unet import ClassicUNet
 
@@ -44,6 +45,14 @@ def test_engine_metadata(version):
     engine = trtdsl.load_engine(FOLDER / f"engine-{version}.engine")
     assert engine.inputs["image"].ranges == (Range((1, 1, 2, 2), (1, 1, 8, 8), (2, 1, 16, 16)),)
     assert (engine.precision, engine.metadata["names"]) == ("fp16", ["no", "yes"])
+
+
+@pytest.mark.parametrize("version", range(1, stages.VERSION + 1))
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_program_of_stages(version, on_gpu):
+    engine = trtdsl.load_engine(FOLDER / f"stages-{version}.trtdsl")
+    assert kinds(engine) == ["plan", "cube"]
+    assert not on_gpu or engine(np.float32([0, 1, 2, 3])).tolist() == [1, 8, 27, 64]
 
 
 def test_pickles_of_the_first_release_open_in_a_new_process():

@@ -11,8 +11,10 @@ import torch
 
 import trtdsl
 from tests.engine.test_long_descriptions import names
+from tests.ops.test_kernel import cube
+from tests.support.checks import network
 from tests.support.randomise import randomise
-from trtdsl.program import description
+from trtdsl.program import description, stages
 from trtdsl.weights.container import VERSIONS
 from weights.classic_unet import ClassicUNet
 
@@ -29,7 +31,13 @@ def write_plan(path):
     net.build_engine(SHAPES, verify=False).save(path)
 
 
+def write_stages():
+    net = network(lambda x: cube(x + 1), (4,))
+    net.build_engine(verify=False).save(FOLDER / f"stages-{stages.VERSION}.trtdsl")
+
+
 def main():
+    write_stages()
     model = randomise(ClassicUNet(1, 2, 2, 1), IMAGE)
     model.up1.up.align_corners = False
     facts = {"model": model, "names": ["no", "yes"], "expected": model(IMAGE).detach().flatten()}

@@ -20,7 +20,7 @@ from tests.passes.test_sink_transposes import inner_transposes
 from tests.support.checks import ROOT, as_built, assert_close, run_poisoned, through_source
 from trtdsl import TrtDslError, TrtDslWarning, models, ops
 from trtdsl.vision import Predictor
-from trtdsl.vision.tiles import _engine_tile
+from trtdsl.vision.tiles import engine_tile
 
 KERAS_2 = Path(__file__).with_name("keras2")
 """What keras_models.py wrote on TensorFlow 2.15."""
@@ -257,7 +257,7 @@ def test_a_frame_is_padded_to_a_size_that_works(load):
     mask = Predictor(net, reference=True, threshold=(middle := float(wanted.mean())))(frame).mask
     assert (mask == (wanted > middle)).mean() > 0.999
     assert_close(net.evaluate(x[:, :31, :63]), by_keras(model, x[:, :31, :63]))
-    assert _engine_tile(net.build_engine(), (40, 70)) == (64, 96)
+    assert engine_tile(net.build_engine(), (40, 70)) == (64, 96)
 
 
 def test_the_commands_take_them(unet, cli):

@@ -123,7 +123,7 @@ def test_engine(code, inputs, growths, precision):
 def test_every_operator_has_a_case():
     used = set(re.findall(r"F\.(\w+)", " ".join(code for code, _ in CASES)))
     as_methods = {"cast", "constant", "expand", "index", "repeat"}
-    not_in_pytorch = {"nms", "nonzero", "raw", "resize", "efficient_nms", "require_size"}
+    not_in_pytorch = {"nms", "kernel", "nonzero", "raw", "resize", "efficient_nms", "require_size"}
     assert {
         name for name in ops.__all__ if "plugin" not in name
     } - used - as_methods == not_in_pytorch

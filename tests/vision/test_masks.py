@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from tests.support.checks import ROOT, network
 from tests.support.families import FAMILIES
 from trtdsl import TrtDslError, models, ops
-from trtdsl.vision import Predictor, for_frames, read_image, run_tiled
+from trtdsl.vision import Predictor, for_frames, gpu_tiles, read_image, run_tiled
+from trtdsl.vision.tiles import Tiling, blended
 
 on_both = pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 FRAME = read_image(ROOT / "weights/textures.png")
@@ -109,3 +110,35 @@ def test_a_saved_engine(textures, framed):
 def test_bad_options(textures, options, message):
     with pytest.raises(TrtDslError, match=message):
         Predictor(textures, reference=True, **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("budget", [None, 200_000, 1])
+@pytest.mark.parametrize("tile", [(16, 24), (8, 16, 12)])
+def test_tiles_on_the_gpu_are_those_on_the_host(tile, budget):
+    pool = ops.avg_pool2d if len(tile) == 2 else lambda x, _: x
+    net = network(lambda x: pool(x - x.mean(-1, keepdim=True), 2)[:, :2], (2, 3, *tile))
+    x = np.random.default_rng(0).normal(size=(3, 3, 13, 70, 45)[: len(tile) + 2]).astype("f")
+    wanted = blended(net.evaluate, x, Tiling.even(x.shape[2:], tile, 0.25), 2)
+    result = run_tiled(net.build_engine(None, "fp32"), x, memory_budget=budget)
+    np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_an_image_that_does_not_fit_the_gpu_passes_through_it(textures, monkeypatch):
+    predict = Predictor(textures.build_engine((1, 1, 128, 128)))
+    wanted = predict(FRAME).mask
+    monkeypatch.setattr(gpu_tiles, "_room", lambda *_: 40_000)
+    monkeypatch.setattr(gpu_tiles, "_BAND", 100_000)
+    assert (predict(FRAME).mask == wanted).mean() > 0.9999
+    assert (wanted == plain_mask(textures, FRAME)).mean() > 0.98
+
+
+def test_thresholds_change_with_no_new_engine():
+    predict = Predictor(network(lambda x: x[:, :1] - 0.5, ("n", 3, "h", "w")), reference=True)
+    stricter = predict.with_thresholds(threshold=0.125)
+    assert np.array_equal(stricter(FRAME).mask, FRAME[..., 0] > 159)
+    assert np.array_equal(predict(FRAME).mask, FRAME[..., 0] > 127)
+    assert len(predict._runners) == 1
+    with pytest.raises(TrtDslError, match="0 to 1"):
+        predict.with_thresholds(score_threshold=50)

@@ -15,7 +15,7 @@ _INTERRUPTED = 130
 
 _COMMANDS = {
     "build": "Build an engine and save it.",
-    "predict": "Run a model or a saved engine on images. Write a picture and JSON for each.",
+    "predict": "Run a model or a saved engine on images or video. Write pictures and JSON.",
     "val": "Measure accuracy on a data set: the source model and each precision, side by side.",
     "compare": "Compare with PyTorch and the parser. Find the layer that differs.",
     "bench": "Time a saved engine, or one built from MODEL, on the GPU.",

@@ -1,14 +1,16 @@
 """`trtdsl predict`."""
 
+import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from trtdsl.cli import options as o
 from trtdsl.cli.label_files import LabelFiles
+from trtdsl.cli.predict_video import predict_videos
 from trtdsl.cli.predict_volumes import VolumeJob
 from trtdsl.cli.protection import Inputs
 from trtdsl.cli.result_files import is_result, write_result
@@ -22,11 +24,16 @@ from trtdsl.vision import Predictor
 from trtdsl.vision.images import count_pages, files_in, has_image_ending
 from trtdsl.vision.predictor import recipe_of
 from trtdsl.vision.recipe import check_options
+from trtdsl.vision.sources import matching
+from trtdsl.vision.sources.video import is_live, is_video
 
 
 def predict(
     model: o.Model,
-    images: Annotated[list[Path], typer.Argument(help="Image files, and folders of them.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(help="Images, folders, globs, videos, stream URLs, or a camera's number."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(
         "out"
     ),
@@ -50,28 +57,32 @@ def predict(
     options: o.ModelOptions = None,
     libraries: o.Libraries = None,
 ) -> None:
-    if (volumes := VolumeJob.of(locals())).applies:
+    images, videos = _sorted_out(sources)
+    volumes = VolumeJob.of(locals())
+    if not videos and volumes.applies:
         return volumes.run()
-    jobs, settings = _jobs(images, output), o.parse_frame_options(frames)
+    if videos and save:
+        raise TrtDslError("--save is for images. A video's results are in its .jsonl file.")
+    jobs, settings = _jobs(images, output) if images else {}, o.parse_frame_options(frames)
     check_options(settings)
     if names:
         settings["names"] = class_names(names)
     if classes is not None:
         settings["classes"] = classes
-    inputs = Inputs(file_of(model), weights, example, names, *jobs)
+    inputs = Inputs(file_of(model), weights, example, names, *jobs, *map(str, videos))
     if is_engine(model):
         if options or weights or entry or example:
             raise TrtDslError(
                 "--set, --weights, --example and --entry can't change an engine. Build it again."
             )
         find_gpu()
-        if volumes.suits(engine := load_engine(model)):
+        if volumes.suits(engine := load_engine(model)) and not videos:
             return volumes.run(engine)
         predictor = Predictor(engine, **settings)
     else:
         with inputs.reading():
             net = open_network(model, weights, entry, strict, options, example)
-        if volumes.suits(net):
+        if volumes.suits(net) and not videos:
             return volumes.run(net, inputs)
         if not has_gpu():
             warn("There is no GPU, so these results come from the PyTorch reference on the CPU.")
@@ -95,7 +106,12 @@ def predict(
 
     failures = 0
     for number, (path, outcome) in enumerate(
-        zip(jobs, overlapped(run, jobs, 3 if has_gpu() else 1), strict=True), 1
+        zip(
+            jobs,
+            overlapped(run, jobs, min(os.cpu_count() or 1, 16) if has_gpu() else 1),
+            strict=True,
+        ),
+        1,
     ):
         failures += (failed := isinstance(outcome, TrtDslError))
         line = f"[{number}/{len(jobs)}] {path}: {'error: ' * failed}{outcome}"
@@ -103,10 +119,26 @@ def predict(
         encoding = file.encoding or "utf-8"
         print(line.encode(encoding, "replace").decode(encoding), file=file)
     labels.finish()
+    for error in predict_videos(predictor, videos, output, inputs):
+        print(f"error: {error}", file=sys.stderr)
+        failures += 1
     if failures:
-        raise TrtDslError(
-            f"{failures} of the {len(jobs)} images failed. The others are in {output}."
-        )
+        count = f"{len(jobs) + len(videos)} {'sources' if videos else 'images'}"
+        raise TrtDslError(f"{failures} of the {count} failed. The others are in {output}.")
+
+
+def _sorted_out(sources: list[str]) -> tuple[list[Path], list[Any]]:
+    """The images and their folders, and the videos."""
+    found: list[Any] = []
+    for text in sources:
+        if text.isdecimal() and not os.path.exists(text):
+            found.append(int(text))
+        elif is_live(text):
+            found.append(text)
+        else:
+            paths = matching(given := Path(text))
+            found += [path for path in paths if path == given or not is_result(path)] or [given]
+    return [x for x in found if not is_video(x)], list(filter(is_video, found))
 
 
 def _jobs(images: list[Path], output: Path) -> dict[Path, Path]:

@@ -12,7 +12,7 @@ from trtdsl.cli.protection import Inputs
 from trtdsl.errors import TrtDslError
 from trtdsl.files import read_file, replacing, write_file
 from trtdsl.vision import Detections, Picture, Segmentation
-from trtdsl.vision.reading import Result
+from trtdsl.vision.results import Result
 
 _ENDING = re.compile(r"\.((result|mask)\.png|json)$")
 _START = re.compile(

@@ -19,7 +19,7 @@ from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.frontends.formats import reader_of
 from trtdsl.models import fpns, unets, yolos
 from trtdsl.models.settling import checked
-from trtdsl.network import Network
+from trtdsl.network import Network, load_network
 from trtdsl.optional import torch
 from trtdsl.program.bundle import is_bundle
 from trtdsl.program.plan_file import is_plan
@@ -91,7 +91,9 @@ def _from_file(
             f"--weights goes with a Python file or a .cfg. Give {weights} as the model."
         )
     makers = [layout.make for family in (unets, fpns, yolos) for layout in family.LAYOUTS]
-    settings = parse_options(options, models.load, reader_of(model) or darknet, *makers)
+    settings = parse_options(
+        options, models.load, load_network, reader_of(model) or darknet, *makers
+    )
     if taken := settings.keys() & {"weights", "entry", "example"}:
         raise TrtDslError(
             f"--set has no {listing(sorted(taken))}. Give MODEL, --entry or --example."

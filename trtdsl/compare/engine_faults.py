@@ -9,7 +9,7 @@ from trtdsl.compare.departures import Finding
 from trtdsl.compile.difference import difference
 from trtdsl.compile.options import Options
 from trtdsl.compile.overflow import FP16_MAX, makers_and_readers, peaks_of
-from trtdsl.compile.plan import build_program
+from trtdsl.compile.staging import build_program
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.tensor import Node, Tensor, node_of

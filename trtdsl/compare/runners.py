@@ -39,7 +39,8 @@ def engine_runner(name: str, make: Callable[[], Engine], inputs: Mapping[str, Ar
     runner, start = Runner(name), time.perf_counter()
     try:
         engine = make()
-        runner.build_seconds, runner.plan_bytes = time.perf_counter() - start, len(engine.plan)
+        runner.build_seconds = time.perf_counter() - start
+        runner.plan_bytes = len(executor_of(engine).program.plan)
         if has_gpu():
             start = time.perf_counter()
             if len(engine.inputs) != len(inputs):

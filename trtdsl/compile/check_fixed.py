@@ -5,8 +5,8 @@ from concurrent.futures import Future
 from trtdsl.arrays import Array, noise
 from trtdsl.compile.difference import difference, usual_tolerance
 from trtdsl.compile.origin import Origin
-from trtdsl.compile.plan import build_program
 from trtdsl.compile.ranking import ranked_outputs, trunk_of
+from trtdsl.compile.staging import build_program
 from trtdsl.compile.verify import checkable_outputs, poisoned_runs, verify
 from trtdsl.compile.waking import flat_outputs
 from trtdsl.errors import TrtDslError

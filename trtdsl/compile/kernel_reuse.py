@@ -10,7 +10,7 @@ import math
 
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
-from trtdsl.graph.binding import named_part
+from trtdsl.graph.binding import is_named, named_part
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import Size, all_fixed, bounds
 from trtdsl.graph.spec import Precision
@@ -27,6 +27,8 @@ def specialised_from(graph: Graph, profile: Profile, precision: Precision) -> in
         return None
     sides = {side for node in graph.layers for side in _sides(node) if not isinstance(side, int)}
     sizes = [size for x in graph.inputs.values() for size in x.shape[1:]]
+    if not all(isinstance(size, int) or is_named(size) for size in sizes):  # after a kernel
+        return 1 if all(bounds(side, profile.bounds)[0] > 1 for side in sides) else None
     units = dict(named_part(size) for size in sizes if not isinstance(size, int))
 
     def is_safe(least: int) -> bool:

@@ -10,9 +10,9 @@ from trtdsl.compile.example import check_example, is_telling
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.overflow import layers_for_fp32
-from trtdsl.compile.plan import build_program
 from trtdsl.compile.precision import in_fp32
 from trtdsl.compile.profiles import choose_profiles
+from trtdsl.compile.staging import build_program
 from trtdsl.compile.tuning import tuned_speedups
 from trtdsl.compile.verify import verify
 from trtdsl.errors import NoGpuError, TrtDslError, listing, warn

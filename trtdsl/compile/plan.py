@@ -17,7 +17,7 @@ from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import run_builder
 from trtdsl.errors import TrtDslError
-from trtdsl.graph.binding import named_part
+from trtdsl.graph.binding import is_named, named_part
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import dims
@@ -78,7 +78,8 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
     return Lowered(builder, lowering, graph, description)
 
 
-def build_program(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
+def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
+    """Kernels are built in their plain forms."""
     lowered = lower(graph, options, metadata)
     graph, inputs = lowered.graph, lowered.description.inputs
     fp16 = any(working_type(node, options.precision) == "float16" for node in graph.layers)
@@ -158,7 +159,7 @@ def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Des
             port_type(x.dtype),
             dims(x.shape),
             tuple(profile.range_of(x.shape) for profile in options.profiles),
-            tuple(1 if isinstance(size, int) else named_part(size)[1] for size in x.shape),
+            tuple(named_part(size)[1] if is_named(size) else 1 for size in x.shape),
         )
         for name, x in graph.inputs.items()
     }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.compile.float_sizes import by_ratio_in_integers, scaled_in_integers
-from trtdsl.graph.binding import named_part
+from trtdsl.graph.binding import is_named, named_part
 from trtdsl.graph.conditions import Condition
 from trtdsl.graph.op import ITensor, Lowering
 from trtdsl.graph.size import Bounds, Call, Shape, Size, Symbolic, all_fixed, bounds
@@ -20,7 +20,7 @@ class ShapeTensors:
 
     def add_input(self, x: ITensor, shape: Shape) -> None:
         for size in shape:
-            if not isinstance(size, int):
+            if is_named(size):
                 name, multiple = named_part(size)
                 self._sources.setdefault(name, (size, multiple))
         self.add_result(x, shape)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
-from trtdsl.compile.plan import build_program
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import showing
+from trtdsl.compile.staging import build_program
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.passes.speed import SPEEDUPS

@@ -11,10 +11,10 @@ import numpy as np
 from trtdsl.arrays import Array
 from trtdsl.compile.difference import difference, usual_tolerance
 from trtdsl.compile.options import Options
-from trtdsl.compile.plan import build_program
 from trtdsl.compile.progress import showing
 from trtdsl.compile.ranking import cut_of, ranked_outputs, runs_of, tail_of, unexplained
 from trtdsl.compile.samples import evaluate_rounded, sample_inputs, sizes_to_try
+from trtdsl.compile.staging import build_program
 from trtdsl.compile.trials import Trial, Trials
 from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph.graph import Graph
@@ -22,6 +22,7 @@ from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import show
 from trtdsl.graph.tensor import node_of
 from trtdsl.optional import has_torch
+from trtdsl.program.stages import KernelStage
 from trtdsl.runtime.executor import Executor
 
 _POISONS = (0xFF, 0x7B)
@@ -73,8 +74,8 @@ def poisoned_runs(
     runs = [executor.run_to_host(inputs, poison) for poison in _POISONS]
     for name in runs[0]:
         if count := _unwritten([run[name] for run in runs]):
-            what = _about(source, inputs, name)
-            raise TrtDslError(f"{what} has {count:,} elements that were never written. {_FAULT}")
+            what, blame = _about(source, inputs, name), _blame(executor)
+            raise TrtDslError(f"{what} has {count:,} elements that were never written. {blame}")
     return runs
 
 
@@ -122,7 +123,7 @@ class _Check:
             what = _about(trial.source, trial.inputs, name)
             raise TrtDslError(
                 f"{what} differs from PyTorch's in {share:.0%} of its elements, however ties are "
-                f"broken. {_FAULT}"
+                f"broken. {_blame(self._engine)}"
             )
         return remarks
 
@@ -151,11 +152,21 @@ class _Check:
             problem = f"{what} differs from PyTorch's by {error:.2g}, relatively."
             margin = _ROUNDING_MARGIN * max(1, _ENOUGH / wanted.size)
             if not overflows and error > margin * _error(rounded[name], wanted):
-                raise TrtDslError(f"{problem} {_FAULT}")
+                raise TrtDslError(f"{problem} {_blame(self._engine)}")
             yield (
                 f"{problem} Rounding explains it: this network is sensitive to precision. Check it "
                 "on real data, or raise the precision."
             )
+
+
+def _blame(executor: Executor) -> str:
+    steps = stages.steps if (stages := executor.program.stages) else ()
+    if not (kernels := [step.entry for step in steps if isinstance(step, KernelStage)]):
+        return _FAULT
+    return (
+        f"Check that the kernel {listing(kernels)} does just what its plain form does, and that "
+        "its grid covers every element. verify=False returns the engine anyway."
+    )
 
 
 def _error(result: Array, expected: Array) -> float:

@@ -3,17 +3,18 @@
 import math
 from typing import Any
 
-from trtdsl import ops
 from trtdsl.backend.release import release_for
 from trtdsl.engine import Engine, executor_of
 from trtdsl.errors import TrtDslError
-from trtdsl.graph.size import maximum
+from trtdsl.graph.size import Shape, maximum
 from trtdsl.graph.tensor import Tensor
 from trtdsl.network import Network
 from trtdsl.program.shapes import Port, Range
-from trtdsl.vision import frames
 from trtdsl.vision.channels import TO_FIRST, TO_LAST, is_channels_last, ports_of
+from trtdsl.vision.frames import plain
 from trtdsl.vision.recipe import Recipe
+from trtdsl.vision.tasks import task_for
+from trtdsl.vision.tasks.task import View
 
 _LARGEST, _USUAL = (4096, 4096), (1080, 1920)
 """Of frames that are resized."""
@@ -62,29 +63,30 @@ def keeps_size(engine: Engine, recipe: Recipe) -> bool:
 def before(engine: Engine, recipe: Recipe) -> Network:
     """From "frames" to the engine's input, which it calls "prepared"."""
     net, shapes, (port,) = Network(), range_of(engine, recipe), ports_of(engine)[0].values()
-    x = frames.before(_frames(net, shapes), recipe, port.shape[1])
+    frames = _frames(net, shapes)
+    fed: Shape = tuple(recipe.size or frames.shape[1:3])
     if not recipe.size and recipe.is_dense:
         steps = [math.lcm(step, recipe.stride) for step in port.multiples[2:]]
-        axes = zip(x.shape[2:], steps, shapes.min[2:], strict=True)
-        below, right = (maximum((n + step - 1) // step * step, low) - n for n, step, low in axes)
-        x = ops.pad(x, [0, right, 0, below])
+        axes = zip(fed, steps, shapes.min[2:], strict=True)
+        fed = tuple(maximum((n + step - 1) // step * step, low) for n, step, low in axes)
+    x = task_for(recipe).before(frames, port.shape[1], fed)
     net.output("prepared", (x.permute(TO_LAST) if is_channels_last(engine) else x).to(port.dtype))
-    return net
+    return plain(net)
 
 
 def after(engine: Engine, recipe: Recipe) -> Network:
     """From the engine's first output, which it calls "result", to the outputs of `for_frames`."""
     net, shapes = Network(), _result_range(engine, recipe)
-    frame = () if recipe.task == "classify" else _frames(net, shapes).shape
+    frame = () if recipe.task == "classify" else _frames(net, shapes).shape[1:3]
     ends = enumerate(zip(shapes.min, shapes.max, strict=True))
     sizes = [low if low == high else f"size{axis}" for axis, (low, high) in ends]
     y = net.input("result", sizes, _result(engine).dtype).to("float32")
     y = y.permute(TO_FIRST) if _is_turned(engine) else y
-    y = y[..., : frame[1], : frame[2]] if recipe.is_dense and not recipe.size else y
     scale = int(y.shape[2]) / recipe.size[0] if recipe.is_dense and recipe.size else 1
-    for name, result in frames.after({"result": y}, frame, recipe, scale).items():
+    view = View(frame, tuple(recipe.size or y.shape[2:]), scale)
+    for name, result in task_for(recipe).after({"result": y}, view).items():
         net.output(name, result)
-    return net
+    return plain(net)
 
 
 def _frames(net: Network, shapes: Range) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 
 from trtdsl.arrays import is_bfloat16
 from trtdsl.errors import TrtDslError, listing
-from trtdsl.graph.size import Shape, Size, substitute, variables
-from trtdsl.graph.spec import FLOATS, DType, show
+from trtdsl.graph.size import Shape, Size, Symbolic, substitute, variables
+from trtdsl.graph.spec import FLOATS, DType, Spec, show
 from trtdsl.graph.tensor import Tensor
 
 T = TypeVar("T")
@@ -32,13 +32,23 @@ def one_or_all(results: dict[str, T]) -> T | dict[str, T]:
     return next(iter(results.values())) if len(results) == 1 else results
 
 
+def is_named(size: Size) -> bool:
+    """Whether it is a name times a whole number. The input of a stage may have any size."""
+    match size:
+        case Symbolic(terms=[([str()], _)]):
+            return True
+    return False
+
+
 def named_part(size: Size) -> tuple[str, int]:
     """An input's dynamic size is a name times a whole number. Returns the two."""
     (name,) = variables(size)
     return name, substitute(size, {name: 1})
 
 
-def bind_sizes(inputs: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> dict[str, Any]:
+def bind_sizes(
+    inputs: Mapping[str, Tensor] | Mapping[str, Spec], shapes: Mapping[str, Shape]
+) -> dict[str, Any]:
     """The value of each named size, given the shapes of some or all of the inputs."""
     sizes: dict[str, Size] = {}
     for name, shape in shapes.items():
@@ -47,7 +57,7 @@ def bind_sizes(inputs: Mapping[str, Tensor], shapes: Mapping[str, Shape]) -> dic
         if len(shape) != len(declared):
             raise TrtDslError(f"{problem}. Give it {len(declared)} dimensions.")
         for axis, (wanted, size) in enumerate(zip(declared, shape, strict=True)):
-            if not isinstance(wanted, int):
+            if is_named(wanted):
                 variable, multiple = named_part(wanted)
                 if isinstance(size, int) and size % multiple:
                     raise TrtDslError(

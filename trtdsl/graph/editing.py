@@ -12,7 +12,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
 from trtdsl.graph.replay import Visit, redo, replay, rewrite, with_sizes
 from trtdsl.graph.scope import Scope, current_scope, entering
-from trtdsl.graph.size import Symbolic, variables
+from trtdsl.graph.size import Symbolic, names_in, variables
 from trtdsl.graph.spec import Precision
 from trtdsl.graph.tensor import Node, Tensor
 from trtdsl.weights import Parameter
@@ -63,7 +63,7 @@ def with_outputs(graph: Graph, outputs: Mapping[str, Tensor]) -> Graph:
     part = Graph.of(graph.inputs, outputs)
     needed = {name: x for name, x in part.inputs.items() if part.uses[x]}
     used_sizes = {name for x in needed.values() for size in x.shape for name in variables(size)}
-    if any(name not in used_sizes for node in part.layers for name in _named_sizes(node.op)):
+    if any(names_in(tuple(node.op.arguments.values())) - used_sizes for node in part.layers):
         return part
     return Graph.of(needed, part.outputs)
 
@@ -120,12 +120,3 @@ def _like(old: Any, new: Any) -> Any:
     new = new.item() if isinstance(new, np.generic) else new
     is_number = isinstance(new, int | float | Symbolic)
     return (new,) * len(old) if isinstance(old, tuple) and is_number else new
-
-
-def _named_sizes(op: Op) -> set[str]:
-    def names(value: object) -> set[str]:
-        if isinstance(value, tuple):
-            return set().union(*map(names, value))
-        return set(variables(value)) if isinstance(value, Symbolic) else set()
-
-    return names(tuple(op.arguments.values()))

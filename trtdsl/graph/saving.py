@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def encode_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
                     f"the layer, or save the engine instead.\n  at {node.source}"
                 )
             else:
-                arguments[role] = _encode(value)
+                arguments[role] = encode_value(value)
         source = dataclasses.replace(node.source, file=os.path.basename(node.source.file))
         return {
             "op": node.op.tag,
@@ -144,7 +145,7 @@ def decode_graph(header: Mapping[str, Any], tensors: Mapping[str, Array]) -> Gra
     for entry in header["nodes"]:
         require(entry["op"] in OPS, f"It has a layer of the unknown kind {entry['op']!r}.")
         require(entry["precision"] in (None, *PRECISIONS), "A layer has an unknown precision.")
-        arguments = {k: _decode(v, tensors) for k, v in entry["arguments"].items()}
+        arguments = {k: decode_value(v, tensors) for k, v in entry["arguments"].items()}
         op, reads = OPS[entry["op"]](**arguments), list(map(find, entry["inputs"]))
         source = Source(*entry["source"])
         nodes.append(make_node(op, reads, str(entry["name"]), entry["precision"], source))
@@ -173,24 +174,24 @@ def _store(array: Array, spare_name: str, tensors: dict[str, Array]) -> dict[str
     return {"tensor": name, "key": key}
 
 
-def _encode(value: Any) -> Any:
+def encode_value(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [_encode(item) for item in value]
+        return [encode_value(item) for item in value]
     if isinstance(value, Symbolic):
-        return {"sum": [[k, _encode(factors)] for factors, k in value.terms]}
+        return {"sum": [[k, encode_value(factors)] for factors, k in value.terms]}
     if isinstance(value, Call):
-        return {"call": _encode((value.function, value.left, value.right))}
+        return {"call": encode_value((value.function, value.left, value.right))}
     return value
 
 
-def _decode(value: Any, tensors: Mapping[str, Array]) -> Any:
+def decode_value(value: Any, tensors: Mapping[str, Array] = MappingProxyType({})) -> Any:
     match value:
         case list():
-            return tuple(_decode(item, tensors) for item in value)
+            return tuple(decode_value(item, tensors) for item in value)
         case {"tensor": name, "key": key}:
             return Parameter.of(tensors[name], key)
         case {"call": [function, left, right]}:
-            operands = _decode(left, {}), _decode(right, {})
+            operands = decode_value(left), decode_value(right)
             require(all(isinstance(n, int | float | Symbolic) for n in operands), "A size is bad.")
             return SIZE_FUNCTIONS[function](*operands)
         case {"sum": terms}:
@@ -203,4 +204,4 @@ def _decode(value: Any, tensors: Mapping[str, Array]) -> Any:
 
 
 def _factor(value: Mapping[str, Any]) -> Any:
-    return _decode({"call": value["call"]}, {})
+    return decode_value({"call": value["call"]})

@@ -191,6 +191,13 @@ def variables(size: Size) -> frozenset[str]:
     return frozenset(names)
 
 
+def names_in(value: object) -> set[str]:
+    """Those of the sizes in a value, or in tuples of values."""
+    if isinstance(value, tuple):
+        return set().union(*map(names_in, value))
+    return set(variables(value)) if isinstance(value, Symbolic) else set()
+
+
 Functions: TypeAlias = Mapping[str, Callable[[Any, Any], Any]]
 
 SIZE_FUNCTIONS: Functions = {

@@ -39,10 +39,10 @@ def load(
     weights = cast("WeightsSource", weights)
     if (
         isinstance(weights, str | os.PathLike)
-        and not (options or is_index(weights))
+        and not (options.keys() - {"kernels"} or is_index(weights))
         and is_saved_network(weights)
     ):
-        return checked(load_network(weights), example)
+        return checked(load_network(weights, **options), example)
     layouts = [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS]
     options["example"] = example
     return build("model", layouts, weights, options, strict, structure.layout_of)

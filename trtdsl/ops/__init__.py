@@ -89,6 +89,7 @@ from trtdsl.ops.elementwise import (
 from trtdsl.ops.escape_hatch import raw
 from trtdsl.ops.indexing import flip, gather, index, index_select
 from trtdsl.ops.joining import cat, chunk, roll, split, stack, unbind
+from trtdsl.ops.kernel_layer import kernel
 from trtdsl.ops.normalisation import (
     batch_norm,
     group_norm,
@@ -239,6 +240,7 @@ __all__ = [
     "interpolate",
     "isinf",
     "isnan",
+    "kernel",
     "layer_norm",
     "le",
     "leaky_relu",

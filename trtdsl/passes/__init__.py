@@ -5,6 +5,7 @@ from trtdsl.ops.quantisation import Quantize
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
 from trtdsl.passes.normalise.fold_padding import fold_padding
+from trtdsl.passes.normalise.plain_forms import without_kernels
 from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
 from trtdsl.passes.normalise.repeated_quantize import drop_repeated_quantize
 from trtdsl.passes.normalise.scans import sum_in_steps
@@ -17,7 +18,7 @@ from trtdsl.passes.workarounds import apply_workarounds
 @without_collecting()
 def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
     """The graph as TensorRT is to get it, and the optional rewrites that changed it."""
-    graph = choose_plugin_forms(graph, target.capabilities.plugins)
+    graph = choose_plugin_forms(without_kernels(graph), target.capabilities.plugins)
     graph = sink_transposes(graph) if is_channels_last(graph) else graph
     graph = fold_batch_norm(fold_padding(graph))
     fired = []

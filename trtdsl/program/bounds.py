@@ -52,6 +52,8 @@ def _bounds(node: Node, inputs: list[Bounds]) -> Bounds:
     kind, arguments = node.op.kind, node.op.arguments
     if node.specs[0].dtype == "bool":
         return 0, 1
+    if kind == "kernel":
+        return inputs[-1] if len(node.specs) == 1 else _ANY
     if kind in _MOVING or node.op.tag in _MOVING:
         return inputs[0]
     if kind in ("div", "reciprocal") and (inputs[-1][0] > 0 or inputs[-1][1] < 0):

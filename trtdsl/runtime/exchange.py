@@ -99,13 +99,15 @@ def take_device(
     is_unknown, index = driver().cuPointerGetAttribute(ordinal, int(address))
     if not is_unknown and index != gpu.index:
         raise TrtDslError(f"The input {name!r} is on GPU {index}. Move it to GPU {gpu.index}.")
-    packed = [math.prod(shape[axis + 1 :]) * given.itemsize for axis in range(len(shape))]
+    packed = _packed(shape, given)
     strides = packed if strides is None else strides
     is_packed = all(n <= 1 or a == b for n, a, b in zip(shape, strides, packed, strict=True))
     data = OnDevice(int(address), shape, stream, value)
-    return (
-        data if is_packed and given == numpy_type(dtype) else _download(data, given, strides, gpu)
-    )
+    return data if is_packed and given == numpy_type(dtype) else download(data, given, gpu, strides)
+
+
+def _packed(shape: Sequence[int], dtype: np.dtype[Any]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
 
 
 def _view_of(name: str, value: Any, stream: int) -> Any:
@@ -130,8 +132,8 @@ def _take_torch(name: str, x: Any, dtype: str, gpu: Gpu, stream: int | None) -> 
     return OnDevice(x.data_ptr(), tuple(x.shape), stream, x)
 
 
-def _download(data: OnDevice, dtype: np.dtype[Any], strides: Sequence[int], gpu: Gpu) -> Array:
-    """A strided view by way of the host, as we have no kernels of our own to convert it with."""
+def download(data: OnDevice, dtype: np.dtype[Any], gpu: Gpu, strides: Sequence[int] = ()) -> Array:
+    strides = strides or _packed(data.shape, dtype)
     spans = [(size - 1) * stride for size, stride in zip(data.shape, strides, strict=True)]
     low, high = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
     raw = np.empty(high - low + dtype.itemsize, np.uint8)

@@ -6,17 +6,20 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from trtdsl.arrays import Array
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import InputShapes, Port
 from trtdsl.runtime.exchange import Library
-from trtdsl.runtime.kernel_cache import KernelCache
 from trtdsl.runtime.lane import Lane
-from trtdsl.runtime.loaded import LoadedPlan
+from trtdsl.runtime.loaded import Loaded
 from trtdsl.runtime.pool import ClosedError, Pool
 from trtdsl.runtime.streams import relaxed_capture
+
+T = TypeVar("T")
+
+_COMPANIONS = 256
 
 
 class Executor:
@@ -26,8 +29,9 @@ class Executor:
         self.program, self.device, self.pool = program, device, pool or Pool(device)
         self._close_pool = None if pool else weakref.finalize(self, self.pool.close)
         self._lock = threading.Lock()
-        self._plan: LoadedPlan | None = None
+        self._plan: Loaded | None = None
         self._closed = False
+        self._companions: dict[Program, Executor] = {}
 
     @property
     def inputs(self) -> Mapping[str, Port]:
@@ -46,7 +50,7 @@ class Executor:
         return (plan := self._plan) is not None and plan.is_captured
 
     @property
-    def plan(self) -> LoadedPlan:
+    def plan(self) -> Loaded:
         with self._lock:
             if self._closed:
                 raise ClosedError
@@ -59,17 +63,17 @@ class Executor:
         with relaxed_capture(self.pool.gpu):
             plan, lanes = self.plan, max(len(self.pool.lanes), 1)
             plan.make_spare_contexts(lanes)
-            if plan.kernels and not plan.kernels.are_complete(shapes):
+            if not all(cache.are_complete(shapes) for cache in plan.caches):
                 with closing(Lane(plan.gpu)) as lane:
                     lane.rehearse(plan, shapes)
 
     def run_to_host(self, inputs: Mapping[str, Any], poison: int | None = None) -> dict[str, Array]:
-        return self._run(lambda plan: self.pool.run_to_host(plan, inputs, poison))
+        return self.run(lambda plan: self.pool.run_to_host(plan, inputs, poison))
 
     def run_on_device(
         self, inputs: Mapping[str, Any], library: Library, stream: int
     ) -> dict[str, Any]:
-        return self._run(lambda plan: self.pool.run_on_device(plan, inputs, library, stream))
+        return self.run(lambda plan: self.pool.run_on_device(plan, inputs, library, stream))
 
     def close(self) -> None:
         with self._lock:
@@ -79,11 +83,22 @@ class Executor:
         elif plan:
             self.pool.unload(plan)
 
-    def _run(self, work: Callable[[LoadedPlan], dict[str, Any]]) -> dict[str, Any]:
+    def beside(self, program: Program) -> Executor:
+        """An executor with the same pool, for a program that runs in a chain with this one."""
+        if (executor := self._companions.get(program)) is None:
+            with self._lock:
+                new = Executor(program, self.device, self.pool)
+                executor = self._companions.setdefault(program, new)
+                old = [self._companions.pop(key) for key in list(self._companions)[:-_COMPANIONS]]
+            for each in old:
+                each.close()
+        return executor
+
+    def run(self, work: Callable[[Loaded], T]) -> T:
         while True:
-            plan = self.plan
-            if plan.kernels and plan.kernels.is_overgrown and not plan.is_captured:
-                self._shed_kernels(plan, plan.kernels)
+            plan = self._plan or self.plan
+            if any(cache.is_overgrown for cache in plan.caches) and not plan.is_captured:
+                self._shed_kernels(plan)
                 continue
             try:
                 return work(plan)
@@ -91,12 +106,13 @@ class Executor:
                 if plan is self._plan:  # else another thread has just put it away
                     raise
 
-    def _shed_kernels(self, plan: LoadedPlan, kernels: KernelCache) -> None:
+    def _shed_kernels(self, plan: Loaded) -> None:
         with self._lock:
             if plan is not self._plan:
                 return
             self._plan = None
-            kernels.start_again()
+            for cache in plan.caches:
+                cache.start_again()
         self.pool.unload(plan)
 
     def __enter__(self) -> Executor:

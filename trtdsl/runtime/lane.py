@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from trtdsl.arrays import Array, numpy_type
 from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.cuda import Gpu, call, driver
 from trtdsl.runtime.exchange import OnDevice
-from trtdsl.runtime.execution import Execution
-from trtdsl.runtime.loaded import LoadedPlan
-from trtdsl.runtime.memory import Buffer
+from trtdsl.runtime.execution import Execution, PlanExecution
+from trtdsl.runtime.loaded import Loaded, LoadedPlan
+from trtdsl.runtime.memory import ALIGNMENT, Buffer
+from trtdsl.runtime.staged import LoadedStages, StagedExecution
 from trtdsl.runtime.streams import new_stream
 
-_ALIGNMENT = 256
-_LARGE = 2**20
+LARGE = 2**20
 """From this many bytes on, the driver's own staging is faster: it sends while it copies."""
 _MAX_EXECUTIONS = 8
 _RETURNS, _HISTORY = 8, 256
@@ -39,10 +39,10 @@ class Lane:
         self._executions: list[Execution] = []
         """The one in use comes last, and the one unused for longest first."""
         self._changes: deque[InputShapes] = deque(maxlen=_HISTORY)
-        self._set_for: tuple[LoadedPlan, InputShapes] | None = None
+        self._set_for: tuple[Loaded, InputShapes] | None = None
         self._scratch = Buffer(gpu)
-        self._device: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
-        self._pinned: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
+        self._device: dict[Hashable, Buffer] = defaultdict(lambda: Buffer(gpu))
+        self._pinned: dict[Hashable, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
 
     @property
     def scratch_size(self) -> int:
@@ -53,23 +53,24 @@ class Lane:
         return self._executions[-1].output_shapes
 
     @property
-    def _plan(self) -> LoadedPlan:
+    def _plan(self) -> Loaded:
         return self._executions[-1].plan
 
-    def is_set_for(self, plan: LoadedPlan, shapes: InputShapes) -> bool:
+    def is_set_for(self, plan: Loaded | None, shapes: InputShapes) -> bool:
         return (plan, shapes) == self._set_for
 
-    def set_for(self, plan: LoadedPlan, shapes: InputShapes) -> None:
+    def set_for(self, plan: Loaded, shapes: InputShapes) -> None:
         self._set_for = None
         execution = self._execution_for(plan, shapes)
-        self._executions.sort(key=lambda other: other is execution)
+        self._executions.remove(execution)
+        self._executions.append(execution)
         if execution.shapes != shapes:
             self._changes.append(shapes)
             execution.set_shapes(shapes)
         execution.work_in(self._scratch)
         self._set_for = plan, shapes
 
-    def _execution_for(self, plan: LoadedPlan, shapes: InputShapes) -> Execution:
+    def _execution_for(self, plan: Loaded, shapes: InputShapes) -> Execution:
         """A change of shape costs an execution its graphs, but a new one costs far more, once."""
         own = [execution for execution in self._executions if execution.plan is plan]
         for execution in own:
@@ -78,10 +79,13 @@ class Lane:
         has_room = len(own) < _MAX_EXECUTIONS and plan.shares_ranges
         if own and not (has_room and self._changes.count(shapes) >= _RETURNS):
             return own[0]
-        self._executions.append(Execution(plan, self.stream))
+        if isinstance(plan, LoadedStages):
+            self._executions.append(StagedExecution(plan, self.stream))
+        elif isinstance(plan, LoadedPlan):
+            self._executions.append(PlanExecution(plan, self.stream))
         return self._executions[-1]
 
-    def forget(self, plan: LoadedPlan | None) -> None:
+    def forget(self, plan: Loaded | None) -> None:
         """Close the executions of a plan, or with None of all, between two calls."""
         with self.lock:
             gone = [each for each in self._executions if plan in (None, each.plan)]
@@ -92,17 +96,27 @@ class Lane:
         for execution in gone:
             execution.close()
 
+    def reserve(self, label: Hashable, size: int) -> int:
+        """Memory on the GPU, apart from that of the ports."""
+        return self._device[label,].reserve(size)
+
+    def release(self, label: Hashable) -> None:
+        self._device[label,].free()
+
+    def pinned(self, size: int) -> Array:
+        return self._pinned[()].view((size,), np.dtype(np.uint8))
+
     def upload(self, name: str, data: Array | OnDevice) -> int:
         """The address at which the engine can read an input."""
         dtype = numpy_type(self._plan.inputs[name].dtype)
-        if isinstance(data, OnDevice) and data.address % _ALIGNMENT == 0:
+        if isinstance(data, OnDevice) and data.address % ALIGNMENT == 0:
             return data.address
         size = math.prod(data.shape) * dtype.itemsize
         self.synchronise()  # an earlier call may still be reading these buffers
         address = self._device[name].reserve(size)
         if isinstance(data, OnDevice):
             call("cuMemcpyDtoDAsync", address, data.address, size, self.stream)
-        elif size >= _LARGE and data.dtype == dtype and data.flags.c_contiguous:
+        elif size >= LARGE and data.dtype == dtype and data.flags.c_contiguous:
             call("cuMemcpyHtoDAsync", address, data.ctypes.data, size, self.stream)
             self.synchronise()  # if the caller's array is pinned, it is still being read
         else:
@@ -110,12 +124,12 @@ class Lane:
             call("cuMemcpyHtoDAsync", address, self._pinned[name].address, size, self.stream)
         return address
 
-    def with_data(self, plan: LoadedPlan, inputs: Mapping[str, Array]) -> tuple[int, ...]:
+    def with_data(self, plan: Loaded, inputs: Mapping[str, Array]) -> tuple[int, ...]:
         """Set it for these inputs and upload them. Returns the addresses to launch it on."""
         self.set_for(plan, tuple(inputs[name].shape for name in plan.inputs))
         return *(self.upload(name, inputs[name]) for name in plan.inputs), *self.own_outputs(None)
 
-    def rehearse(self, plan: LoadedPlan, shapes: InputShapes) -> None:
+    def rehearse(self, plan: Loaded, shapes: InputShapes) -> None:
         """Run on zeros, to have TensorRT do all that it leaves to a first run."""
         ports = zip(plan.inputs.items(), shapes, strict=True)
         zeros = {name: np.zeros(shape, numpy_type(port.dtype)) for (name, port), shape in ports}
@@ -136,7 +150,7 @@ class Lane:
         results, staged = {}, {}
         for name, shape in self.output_shapes.items():
             target = results[name] = np.empty(shape, numpy_type(self._plan.outputs[name].dtype))
-            if target.nbytes < _LARGE:
+            if target.nbytes < LARGE:
                 target = staged[name] = self._pinned[name].view(shape, target.dtype)
             source = self._device[name].address
             call("cuMemcpyDtoHAsync", target.ctypes.data, source, target.nbytes, self.stream)

@@ -1,9 +1,10 @@
-"""A plan that has been deserialised on a GPU."""
+"""A program on a GPU, and its usual form: one plan that has been deserialised."""
 
 from __future__ import annotations
 
 import re
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,26 +13,55 @@ from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.plugins import check_cudnn
 from trtdsl.backend.release import release_for
 from trtdsl.errors import TrtDslError
+from trtdsl.program.description import Description
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port, Range
 from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
-from trtdsl.runtime.kernel_cache import kernel_cache_of
+from trtdsl.runtime.kernel_cache import KernelCache, kernel_cache_of
 
 
-class LoadedPlan:
-    def __init__(self, program: Program, gpu: Gpu) -> None:
-        plan, description, release = program.plan, program.description, release_for(program.plan)
-        self.release, self.gpu, self.description = release, gpu, description
-        self.kernels = kernel_cache_of(plan, release, gpu) if release.capabilities.jit else None
-        self.lock = self.kernels.lock if self.kernels else threading.RLock()
-        """Held for each call into TensorRT: RTX crashes if two contexts compile kernels at once."""
+class Loaded(ABC):
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+    def __init__(self, description: Description, gpu: Gpu) -> None:
+        self.description, self.gpu = description, gpu
+        self.caches: list[KernelCache] = []
+        """Of what TensorRT-RTX compiles for its plans."""
         self.can_capture = not description.has_loop
-        self.shares_ranges = release.capabilities.shared_profiles or bool(description.release)
+        self.wants_graphs = self.needs_alignment = True
+        self.shares_ranges = True
         """Whether contexts may share a range. In TensorRT 8, that takes a flag at the build."""
         self.is_unloaded = False
         self.is_captured = False
         """Whether a CUDA graph of the user's runs it, so that it has to stay on the GPU."""
+
+    @property
+    @abstractmethod
+    def plans(self) -> list[LoadedPlan]: ...
+
+    @abstractmethod
+    def make_spare_contexts(self, count: int) -> None:
+        """For a program of fixed shapes."""
+
+    @abstractmethod
+    def layer_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LoadedPlan(Loaded):
+    def __init__(self, program: Program, gpu: Gpu) -> None:
+        plan, description, release = program.plan, program.description, release_for(program.plan)
+        super().__init__(description, gpu)
+        self.release = release
+        self.kernels = kernel_cache_of(plan, release, gpu) if release.capabilities.jit else None
+        self.caches = [self.kernels] if self.kernels else []
+        self.lock = self.kernels.lock if self.kernels else threading.RLock()
+        """Held for each call into TensorRT: RTX crashes if two contexts compile kernels at once."""
+        self.shares_ranges = release.capabilities.shared_profiles or bool(description.release)
         self._bundled_kernels = program.kernels if program.gpu == str(gpu) else b""
         self._spare_contexts: list[Any] = []
         self._in_use: list[Any] = []
@@ -51,6 +81,10 @@ class LoadedPlan:
             if self.engine is None:
                 raise _error(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
+
+    @property
+    def plans(self) -> list[LoadedPlan]:
+        return [self]
 
     def may_specialise(self, shapes: Mapping[str, Sequence[int]]) -> bool:
         """Whether kernels that are compiled for these shapes would be safe to reuse."""
@@ -82,7 +116,6 @@ class LoadedPlan:
         return context
 
     def make_spare_contexts(self, count: int) -> None:
-        """For a plan of fixed shapes."""
         self._spare_contexts = [self.new_context(True) for _ in range(count)]
 
     def layer_names(self) -> list[str]:

@@ -13,6 +13,13 @@ import numpy as np
 from trtdsl.arrays import Array
 from trtdsl.runtime.cuda import Gpu, call, driver
 
+ALIGNMENT = 256
+"""What TensorRT needs of an address."""
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
 
 class Buffer:
     """Memory that only grows. Growing moves it, and loses what it held."""

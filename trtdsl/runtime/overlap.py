@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
@@ -25,6 +26,50 @@ def overlapped(function: Callable[[A], B], items: Iterable[A], workers: int) -> 
     if not isinstance(workers, int) or workers < 1:
         raise TrtDslError(f"workers must be a whole number of at least 1, not {workers!r}.")
     return _results(function, iter(items), workers)
+
+
+def waiting(items: Iterable[A], most: int, fit: Callable[[list[A], A], bool]) -> Iterator[list[A]]:
+    """Groups of the items that have arrived by the time that each is asked for. None waits to fill.
+
+    They are read on a thread, `most` ahead. `fit` tells whether a group may take one more.
+    """
+    ready, changed = deque[A](), threading.Condition()
+    ends: list[BaseException] = []
+
+    def read(source: Iterator[A]) -> None:
+        try:
+            while not ends:
+                item = next(source)
+                with changed:
+                    ready.append(item)
+                    changed.notify_all()
+                    changed.wait_for(lambda: len(ready) < most or ends)
+        except BaseException as end:
+            stop(end)
+
+    def stop(end: BaseException) -> None:
+        with changed:
+            ends.append(end)
+            changed.notify_all()
+
+    run = contextvars.copy_context().run
+    (reader := threading.Thread(target=run, args=[read, iter(items)], daemon=True)).start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: ready or ends)
+                group: list[A] = []
+                while ready and (not group or fit(group, ready[0])):
+                    group.append(ready.popleft())
+                changed.notify_all()
+            if not group:
+                break
+            yield group
+        if not isinstance(ends[0], StopIteration):
+            raise ends[0]
+    finally:
+        stop(StopIteration())
+        reader.join(_PATIENCE)
 
 
 def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> Iterator[B]:

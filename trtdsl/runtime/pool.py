@@ -11,11 +11,13 @@ from typing import Any
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.program.program import Program
+from trtdsl.program.shapes import InputShapes
 from trtdsl.runtime.cuda import Gpu, call, find_gpu
 from trtdsl.runtime.exchange import Library, OnDevice
 from trtdsl.runtime.lane import Lane
-from trtdsl.runtime.loaded import LoadedPlan
+from trtdsl.runtime.loaded import Loaded, LoadedPlan
 from trtdsl.runtime.memory import trim_heap
+from trtdsl.runtime.staged import LoadedStages
 from trtdsl.runtime.streams import capture_under_way, context_of, order, relaxed_capture
 
 
@@ -30,7 +32,7 @@ class Pool:
     def __init__(self, device: int) -> None:
         self.lanes: list[Lane] = []
         self._device = device
-        self._plans: list[LoadedPlan] = []
+        self._plans: list[Loaded] = []
         self._idle: list[Lane] = []
         self._captured: dict[Hashable, Lane] = {}
         self._changed = threading.Condition()
@@ -41,12 +43,14 @@ class Pool:
     def gpu(self) -> Gpu:
         return find_gpu(self._device)
 
-    def load(self, program: Program) -> LoadedPlan:
+    def load(self, program: Program) -> Loaded:
         with self._kept_open(), relaxed_capture(self.gpu):
-            self._plans.append(plan := LoadedPlan(program, self.gpu))
+            stages, gpu = program.stages, self.gpu
+            plan = LoadedStages(program, stages, gpu) if stages else LoadedPlan(program, gpu)
+            self._plans.append(plan)
         return plan
 
-    def unload(self, plan: LoadedPlan) -> None:
+    def unload(self, plan: Loaded) -> None:
         """Calls under way finish on it, and later ones get a ClosedError."""
         with self._changed:
             if self._closed or plan.is_captured or plan.is_unloaded:
@@ -61,10 +65,10 @@ class Pool:
                 plan.close()
             trim_heap()
         finally:
-            self._leave()
+            self.leave()
 
     def run_to_host(
-        self, plan: LoadedPlan, inputs: Mapping[str, Any], poison: int | None = None
+        self, plan: Loaded, inputs: Mapping[str, Any], poison: int | None = None
     ) -> dict[str, Array]:
         with self._lane(plan, inputs) as lane, self.gpu.context:
             addresses = [lane.upload(name, data) for name, data in inputs.items()]
@@ -73,7 +77,7 @@ class Pool:
 
     def run_on_device(
         self,
-        plan: LoadedPlan,
+        plan: Loaded,
         inputs: Mapping[str, Array | OnDevice],
         library: Library,
         stream: int,
@@ -117,18 +121,27 @@ class Pool:
         for items in (self.lanes, self._idle, self._captured, self._plans):
             items.clear()
 
-    @contextmanager
-    def _lane(self, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
-        shapes = tuple(data.shape for data in inputs.values())
+    def take_lane(self, plan: Loaded | None = None, shapes: InputShapes = ()) -> Lane:
+        """One that is set for these, if there is any. Give it back with `leave`."""
         with self._changed:
             self._enter()
             ready = [lane for lane in self._idle if lane.is_set_for(plan, shapes)] or self._idle
-            if lane := ready[-1] if ready else None:
-                self._idle.remove(lane)
+            if ready:
+                self._idle.remove(lane := ready[-1])
+                return lane
         try:
-            if lane is None:
-                with self.gpu.context:
-                    self.lanes.append(lane := Lane(self.gpu))
+            with self.gpu.context:
+                self.lanes.append(lane := Lane(self.gpu))
+        except BaseException:
+            self.leave()
+            raise
+        return lane
+
+    @contextmanager
+    def _lane(self, plan: Loaded, inputs: Mapping[str, Array | OnDevice]) -> Iterator[Lane]:
+        shapes = tuple(data.shape for data in inputs.values())
+        lane = self.take_lane(plan, shapes)
+        try:
             with lane.lock:
                 if plan.is_unloaded:
                     raise ClosedError
@@ -137,11 +150,11 @@ class Pool:
                         lane.set_for(plan, shapes)
                 yield lane
         finally:
-            self._leave(lane)
+            self.leave(lane)
 
     @contextmanager
     def _lane_of(
-        self, capture: int, plan: LoadedPlan, inputs: Mapping[str, Array | OnDevice]
+        self, capture: int, plan: Loaded, inputs: Mapping[str, Array | OnDevice]
     ) -> Iterator[Lane]:
         """The user's graph may be replayed at any time, so nothing else ever uses its lane."""
         if not plan.can_capture or not all(isinstance(x, OnDevice) for x in inputs.values()):
@@ -170,14 +183,14 @@ class Pool:
         try:
             yield
         finally:
-            self._leave()
+            self.leave()
 
     def _enter(self) -> None:
         if self._closed:
             raise ClosedError
         self._users += 1
 
-    def _leave(self, lane: Lane | None = None) -> None:
+    def leave(self, lane: Lane | None = None) -> None:
         with self._changed:
             self._users -= 1
             self._idle += [lane] if lane else []

@@ -47,6 +47,20 @@ def order(first: int, first_context: Context, then: int, then_context: Context) 
         driver().cuEventDestroy(event)
 
 
+def elapsed(stream: int, enqueue: Callable[[], object]) -> float:
+    """The milliseconds that the GPU takes for what `enqueue` puts on the stream."""
+    start, end = (call("cuEventCreate", 0) for _ in range(2))
+    try:
+        call("cuEventRecord", start, stream)
+        enqueue()
+        call("cuEventRecord", end, stream)
+        call("cuStreamSynchronize", stream)
+        return float(call("cuEventElapsedTime", start, end))
+    finally:
+        for event in (start, end):
+            driver().cuEventDestroy(event)
+
+
 def new_stream() -> int:
     return int(call("cuStreamCreate", _NON_BLOCKING))
 

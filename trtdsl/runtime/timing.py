@@ -13,9 +13,9 @@ import numpy as np
 
 from trtdsl.arrays import Array, noise
 from trtdsl.program.shapes import Range, Shapes, check_shape
-from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.lane import Lane
+from trtdsl.runtime.streams import elapsed
 
 Timer: TypeAlias = Callable[[], float]
 """Does the work once, and returns how many milliseconds that took."""
@@ -87,16 +87,8 @@ def graph_replay(executor: Executor, inputs: Mapping[str, Array]) -> Iterator[Ti
 
         def timer() -> float:
             with context:
-                start, end = (call("cuEventCreate", 0) for _ in range(2))
                 lane.launch(addresses)  # keeps the GPU busy while the timed launch is being queued
-                call("cuEventRecord", start, lane.stream)
-                lane.launch(addresses)
-                call("cuEventRecord", end, lane.stream)
-                lane.synchronise()
-                elapsed = float(call("cuEventElapsedTime", start, end))
-                for event in (start, end):
-                    driver().cuEventDestroy(event)
-            return elapsed
+                return elapsed(lane.stream, lambda: lane.launch(addresses))
 
         yield timer
 
@@ -105,7 +97,8 @@ def layer_times(executor: Executor, inputs: Mapping[str, Array]) -> dict[str, fl
     """The median milliseconds of each of the engine's layers, as TensorRT's profiler has them."""
     plan, samples = executor.plan, defaultdict(list)
     methods = {"report_layer_time": lambda _, name, ms: samples[name].append(ms)}
-    profiler = type("Profiler", (plan.release.trt.IProfiler,), methods)()
+    bases = tuple({each.release.trt.IProfiler for each in plan.plans})
+    profiler = type("Profiler", bases, methods)()
     with _loaded_lane(executor, inputs) as (lane, addresses), plan.gpu.context:
         for _ in range(7):
             lane.report_layers(addresses, profiler)

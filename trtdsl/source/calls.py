@@ -26,7 +26,7 @@ def expression(
     arguments.pop("function", None)
     if (
         arguments.pop("int8", False)
-        or kind in ("plugin", "raw")
+        or kind in ("plugin", "kernel", "raw")
         or not (hasattr(ops, kind) or kind in ("slice", "size"))
     ):
         raise TrtDslError(

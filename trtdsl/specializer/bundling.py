@@ -59,7 +59,7 @@ def _release_like(origin: Origin) -> Release:
 
 
 def _with_kernels(program: Program, device: int) -> Program:
-    if not has_gpu() or not program.is_jit or program.gpu != gpu_name(device):
+    if not has_gpu() or program.stages or not program.is_jit or program.gpu != gpu_name(device):
         return program
     saved = kernel_cache_of(program.plan, release_for(program.plan), find_gpu(device)).saved()
     return dataclasses.replace(program, kernels=saved or program.kernels)

@@ -64,6 +64,7 @@ class Dispatcher:
         if origin and not main.program.shapes:
             wanted = is_wanted(specialize)
             automatic = main.program.is_jit if wanted is None else wanted
+            automatic = automatic and main.program.has_dynamic_plan
             self.manager = Manager(main, origin, automatic, stored or {})
             self._close_manager = weakref.finalize(self, self.manager.close)
 

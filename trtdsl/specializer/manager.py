@@ -219,7 +219,7 @@ class Manager:
         executor = Executor(program, self._dynamic.device, self._dynamic.pool)
         try:
             executor.warm_up(slot.shapes)
-            slot.kernels = executor.plan.kernels
+            slot.kernels = executor.plan.caches
         except BaseException:
             executor.close()
             with self._changed:

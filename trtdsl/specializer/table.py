@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -27,7 +28,7 @@ class Slot:
     state: State
     program: Program | None = None
     executor: Executor | None = None
-    kernels: KernelCache | None = None
+    kernels: Sequence[KernelCache] = ()
     """Kept through evictions, as TensorRT-RTX leaks each time it reads them."""
     is_asked_for: bool = False
     calls: int = 0

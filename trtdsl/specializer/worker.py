@@ -20,7 +20,7 @@ from trtdsl.backend import plugins
 from trtdsl.cache import CacheEntry
 from trtdsl.compile.check_fixed import check_fixed
 from trtdsl.compile.origin import Origin
-from trtdsl.compile.plan import build_program
+from trtdsl.compile.staging import build_program
 from trtdsl.errors import TrtDslError, TrtDslWarning
 from trtdsl.optional import has_torch
 from trtdsl.program.program import Program

@@ -42,6 +42,15 @@ def objects(predictions: Tensor, recipe: Recipe, box: Letterbox) -> dict[str, Te
     return found if rest is None else found | {"mask_weights": rest}
 
 
+def scored(x: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
+    """The score and the label of each box or, with `multi_label`, of each of its classes."""
+    _, scores, labels, _ = _candidates(x, recipe)
+    if recipe.multi_label and recipe.head != "end2end":
+        scores = _class_scores(x, recipe).flatten(1)
+        labels = (ops.arange(scores.shape[1]) % recipe.classes).expand(scores.shape)
+    return scores, labels.to("int32")
+
+
 def _candidates(x: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """Boxes, scores, labels and what else there is, with a row for each candidate."""
     if recipe.head == "end2end":
@@ -71,7 +80,7 @@ def _in_frame(boxes: Tensor, box: Letterbox) -> Tensor:
     return box.back(boxes.reshape(*boxes.shape[:2], 2, 2), clip=box.fit != "val").flatten(2)
 
 
-def _iou_threshold(recipe: Recipe) -> float:
+def iou_threshold(recipe: Recipe) -> float:
     usual = 0.45 if recipe.head == "anchors" else 0.7
     return usual if recipe.iou_threshold is None else recipe.iou_threshold
 
@@ -87,10 +96,10 @@ def _kept(
     limits = recipe.score_threshold, recipe.max_count, recipe.candidates
     if recipe.task == "obb" and rest is not None:
         return suppress(
-            _rotated_overlaps(boxes, rest, _iou_threshold(recipe)), scores, groups, *limits
+            _rotated_overlaps(boxes, rest, iou_threshold(recipe)), scores, groups, *limits
         )
     named = dict(zip(("score_threshold", "max_count", "candidates"), limits, strict=True))
-    return ops.nms(boxes, scores, _iou_threshold(recipe), labels=groups, **named)  # type: ignore[arg-type]
+    return ops.nms(boxes, scores, iou_threshold(recipe), labels=groups, **named)  # type: ignore[arg-type]
 
 
 def _rotated_overlaps(
@@ -129,7 +138,7 @@ def _by_plugin(x: Tensor, recipe: Recipe, box: Letterbox) -> dict[str, Tensor]:
     count, boxes, scores, labels = ops.efficient_nms(
         boxes,
         _class_scores(x, recipe) if recipe.multi_label else only_best,
-        _iou_threshold(recipe),
+        iou_threshold(recipe),
         recipe.score_threshold,
         recipe.max_count,
         recipe.by_class,

@@ -23,9 +23,9 @@ def is_channels_last(model: object) -> bool:
     return [len(s) == 4 and s[1] not in (1, 3) and s[3] in (1, 3) for s in shapes] == [True]
 
 
-def channels_last_outputs(net: Network) -> list[str]:
-    given = next(iter(net.inputs.values())).shape
-    maps = net.outputs.items() if is_channels_last(net) else ()
+def channels_last_outputs(net: Network | Engine) -> list[str]:
+    given, *_ = [x.shape for x in net.inputs.values()]
+    maps: Any = net.outputs.items() if is_channels_last(net) else ()
     return [name for name, y in maps if _ends_in_channels(y.shape, given)]
 
 

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-import numpy as np
-
-from trtdsl.arrays import Array
 from trtdsl.engine import Engine
-from trtdsl.errors import TrtDslError, check_choice, warn
+from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.files import PathLike
 from trtdsl.graph.spec import PRECISIONS, Precision
 from trtdsl.network import Network
-from trtdsl.program.shapes import Range
-from trtdsl.runtime.overlap import overlapped
-from trtdsl.vision import frames
-from trtdsl.vision.channels import calling, channels_first, ports_of
-from trtdsl.vision.fitting import only_input, recipe_for
-from trtdsl.vision.images import read_image, read_pages
-from trtdsl.vision.reading import Result, read_result
+from trtdsl.runtime.overlap import overlapped, waiting
+from trtdsl.vision.channels import channels_first
+from trtdsl.vision.fitting import recipe_for
+from trtdsl.vision.images import read_pages
+from trtdsl.vision.layouts import MATRICES, Layout
+from trtdsl.vision.original import original_of
+from trtdsl.vision.pipeline import Pipeline
 from trtdsl.vision.recipe import Recipe
+from trtdsl.vision.results import Detections, Result
+from trtdsl.vision.runners import EngineRunner, NetworkRunner, Runner
 from trtdsl.vision.selection import selected_labels
-from trtdsl.vision.tiles import run_tiled
-
-Run: TypeAlias = Callable[..., dict[str, Array]]
-
-_ANY_FRAME = Range((1, 1, 1, 3), (1, 1080, 1920, 3), (1, 16384, 16384, 3))
-_WHOLE_FRAME = Range((1, 1, 1, 3), (1, 512, 512, 3), (1, 2048, 2048, 3))
-"""For a model that sees frames at their own size. Larger ones are tiled."""
+from trtdsl.vision.sources import frames_of
+from trtdsl.vision.sources.frame import Frame, Reading
+from trtdsl.vision.sources.photos import Photos
 
 
 class Predictor:
@@ -39,7 +35,8 @@ class Predictor:
 
     `options` are those of `for_frames`, and `bits` as in `read_image`. With `reference`, a Network
     is run by `evaluate`, which needs no GPU. Otherwise its engine is built at the first call.
-    `classes` keeps only those of a detector's objects, by number or by name.
+    `classes` keeps only those of a detector's objects, by number or by name. With `nv12`, arrays
+    are NV12 frames, in the colours of "bt601", "bt709" or "bt2020".
     """
 
     def __init__(
@@ -50,41 +47,69 @@ class Predictor:
         reference: bool = False,
         verify: bool = True,
         classes: int | str | Iterable[int | str] | None = None,
+        nv12: str | None = None,
         **options: Any,
     ) -> None:
         check_choice("precision", precision, PRECISIONS)
         if not isinstance(model, Network | Engine) or (reference and isinstance(model, Engine)):
             raise TrtDslError("Give a Network, or without reference, an Engine.")
-        model = channels_first(model)
-        self._model, self._precision, self._verify = model, precision, verify
-        self._reference = reference
-        self._is_framed = bool(model.metadata.get("frames"))
         if options.get("head") and isinstance(classes, int):  # how many that head has
             options, classes = options | {"classes": classes}, None
-        self._recipe = recipe_for(model, options)
-        self._labels = None if classes is None else selected_labels(classes, self._recipe)
-        self._channels = 3 if self._is_framed else int(only_input(ports_of(model)[0], {}).shape[1])
-        self._at_own_size = self._recipe.is_dense and not self._recipe.size
-        self._can_tile = self._at_own_size and not self._is_framed
-        self._lock = threading.Lock()
-        self._runners: dict[Any, Run] = {}
+        self._model = model = channels_first(model)
+        self._recipe = recipe = recipe_for(model, options)
+        self._labels = None if classes is None else selected_labels(classes, recipe)
         self._trims = (
             isinstance(model, Network)
-            and self._recipe.head in ("anchors", "cells", "end2end")
-            and self._recipe.fit == "trimmed"
-            and not self._is_framed
+            and recipe.head in ("anchors", "cells", "end2end")
+            and recipe.fit == "trimmed"
+            and not model.metadata.get("frames")
             and options.get("size") is None
         )
+        arrays = Layout("bgr" if recipe.bgr else "rgb")
+        if nv12 is not None:
+            check_choice("nv12", nv12, MATRICES)
+            arrays = Layout("nv12", matrix=nv12)
+        device = None if reference else model.device if isinstance(model, Engine) else 0
+        self._reading = Reading(arrays, recipe.bits, device)
+        self._photos = Photos(self._reading)
+        self._building = None if reference else precision, verify
+        self._runners: dict[Any, Runner] = {}
+        self._pipelines: dict[Any, Pipeline] = {}
 
     def __call__(self, image: Any) -> Result:
-        """`image` is a path, a Pillow image, or a uint8 array (height, width, 3)."""
-        frame = read_image(image, bits=self._recipe.bits)
-        is_bgr = self._recipe.bgr and isinstance(image, np.ndarray)
-        return self._result(frame[..., ::-1] if is_bgr else frame)
+        """`image` is a path, a Pillow image, or a uint8 array on the host or on the GPU."""
+        return self._results([self._photos.frame(image)])[0]
 
     def pages(self, path: PathLike) -> Iterator[Result]:
         """A result for each page of a TIFF, or each frame of an animation."""
-        return map(self._result, read_pages(path, self._recipe.bits))
+        return (self(Frame.of(page, path)) for page in read_pages(path, self._recipe.bits))
+
+    def stream(self, images: Any, *, workers: int = 3) -> Iterator[Result]:
+        """The results in order, with decoding, copying and computing overlapped.
+
+        `images` is an iterable of them, a folder, a glob, a video, a URL or a camera's number.
+        """
+        frames = frames_of(images, self._reading)
+        most = self._runner(self._recipe.size).batch
+        groups = waiting(frames, most, _are_alike) if most > 1 else ([x] for x in frames)
+        return _flattened(overlapped(self._results, groups, workers))
+
+    def with_thresholds(
+        self,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+        threshold: float | None = None,
+    ) -> Predictor:
+        """A Predictor with other thresholds. It shares this one's engines, so builds none."""
+        given = {name: x for name, x in locals().items() if name != "self" and x is not None}
+        if self._model.metadata.get("frames"):
+            raise TrtDslError(
+                "This model takes frames, so has its thresholds built in. Give the Predictor one "
+                "that was made without for_frames or --frames."
+            )
+        other = copy.copy(self)
+        other._recipe, other._pipelines = self._recipe.with_options(given), {}
+        return other
 
     @property
     def preprocessing(self) -> str:
@@ -94,103 +119,54 @@ class Predictor:
     def __repr__(self) -> str:
         return f"<Predictor: {self._recipe.task}; {self.preprocessing}>"
 
-    def _result(self, rgb: Array) -> Result:
-        recipe = dataclasses.replace(self._recipe, size=self._canvas(rgb))
-        is_large = max(rgb.shape) > _WHOLE_FRAME.max[1]
+    def _results(self, frames: Sequence[Frame]) -> list[Result]:
+        size, recipe = frames[0].image.size, self._recipe
+        canvas = _trimmed(size, tuple(recipe.size or ()), recipe.stride) if self._trims else None
+        if (pipeline := self._pipelines.get(canvas)) is None:
+            recipe = dataclasses.replace(recipe, size=canvas or recipe.size)
+            new = Pipeline(self._runner(recipe.size), recipe)
+            pipeline = self._pipelines.setdefault(canvas, new)
         try:
-            if self._can_tile and (is_large or isinstance(self._model, Engine)):
-                return read_result(self._tiled(rgb), rgb, recipe)
-            with self._lock:
-                if recipe.size not in self._runners:
-                    self._runners[recipe.size] = self._runner_of_frames(recipe)
-            arrays = self._runners[recipe.size]((rgb[..., ::-1] if recipe.bgr else rgb)[None])
+            results = pipeline(frames)
         except (MemoryError, RuntimeError) as error:
             if not isinstance(error, MemoryError) and "allocate memory" not in str(error):
                 raise
             raise TrtDslError("There is too little memory for this. Give a smaller size.") from None
-        first = {name: array[0] for name, array in arrays.items()}
-        return read_result(first, rgb, recipe, self._labels)
+        return results if self._labels is None else list(map(self._selected, results))
 
-    def _canvas(self, frame: Array) -> tuple[int, ...] | None:
-        """As in Ultralytics' predict, a YOLO gets only as much padding as its stride needs."""
-        size, step = self._recipe.size, self._recipe.stride
-        if size is None or not self._trims:
-            return None if size is None else tuple(size)
-        box = self._recipe.letterbox(frame.shape)
-        return tuple(-(-int(box.inner(axis)) // step) * step for axis in (0, 1))
+    def _runner(self, size: Sequence[int] | None) -> Runner:
+        if (key := tuple(size or ())) not in self._runners:
+            model, recipe = self._model, dataclasses.replace(self._recipe, size=size)
+            self._runners.setdefault(
+                key,
+                EngineRunner(model)
+                if isinstance(model, Engine)
+                else NetworkRunner(model, recipe, *self._building),
+            )
+        return self._runners[key]
 
-    def stream(self, images: Iterable[Any], *, workers: int = 3) -> Iterator[Result]:
-        """The results in order, with decoding, copying and computing overlapped."""
-        return overlapped(self, images, workers)
+    def _selected(self, result: Any) -> Result:
+        kept = tuple(item for item in result if item.label in (self._labels or ()))
+        image: Any = original_of(result)
+        return Detections(image, kept, result.complete)
 
-    def _runner_of_frames(self, recipe: Recipe) -> Run:
-        if isinstance(model := self._model, Engine):
-            return self._runner_of_one(model) if self._is_framed else self._around(model)
-        framed = model if self._is_framed else frames.with_recipe(model, recipe)
-        return self._runner_of_one(framed, _WHOLE_FRAME if self._at_own_size else _ANY_FRAME)
 
-    def _runner_of_one(self, model: Network | Engine, shapes: Range | None = None) -> Run:
-        """For one image, which is repeated if the model takes no smaller batch."""
-        x = only_input(ports_of(model)[0], {})
-        if isinstance(model, Engine):
-            batch = min(each.min[0] for each in x.ranges)
-        else:
-            batch = x.shape[0] if isinstance(x.shape[0], int) else 1
-        run = self._runner(model, shapes and Range(*((batch, *c[1:]) for c in shapes.corners)))
-        if batch == 1:
-            return run
-        return lambda one: {name: y[:1] for name, y in run(one.repeat(batch, 0)).items()}
+@functools.lru_cache(1024)
+def _trimmed(frame: tuple[int, ...], size: tuple[int, ...], step: int) -> tuple[int, ...] | None:
+    """As in Ultralytics' predict, a YOLO gets only as much padding as its stride needs."""
+    if not size:
+        return None
+    box = Recipe(size=size).letterbox(frame)
+    return tuple(-(-int(box.inner(axis)) // step) * step for axis in (0, 1))
 
-    def _runner(self, model: Network | Engine, shape: Any = None) -> Run:
-        if isinstance(model, Network) and not self._reference:
-            model = model.build_engine(shape, self._precision, verify=self._verify)
-        call = model.evaluate if isinstance(model, Network) else calling(model)
-        names = list(model.outputs)
-        return lambda *inputs: call(*inputs) if len(names) > 1 else {names[0]: call(*inputs)}
 
-    def _around(self, engine: Engine) -> Run:
-        """An engine that was built without the frame's steps gets a small engine on each side."""
-        first, last = Network(), Network()
-        x = frames.before(
-            first.input("frames", (1, "h", "w", 3), "uint8"), self._recipe, self._channels
-        )
-        first.output("input", x)
-        prepare, run = self._runner(first, _ANY_FRAME), self._runner_of_one(engine)
-        if self._recipe.head == "retinanet":
-            return lambda frame: run(prepare(frame)["input"])
-        example = run(np.zeros([int(size) for size in x.shape], np.float32))
-        frame = last.input("frames", (1, "h", "w", 3), "uint8")
-        results = {
-            name: last.input(f"model.{name}", y.shape, y.dtype) for name, y in example.items()
-        }
-        results = {name: y.to("float32") for name, y in results.items()}
-        made = next(iter(example.values())).shape
-        scale = made[2] / int(x.shape[2]) if self._recipe.is_dense else 1
-        for name, y in frames.after(results, frame.shape, self._recipe, scale).items():
-            last.output(name, y)
-        finish = self._runner(last, {"frames": _ANY_FRAME})
-        return lambda frame: finish(frame, *run(prepare(frame)["input"]).values())
+def _are_alike(frames: Sequence[Frame], more: Frame) -> bool:
+    return (frames[0].data.shape, frames[0].layout) == (more.data.shape, more.layout)
 
-    @functools.cached_property
-    def _tile_runner(self) -> tuple[Any, int | None]:
-        if isinstance(self._model, Engine):
-            return self._model, None
-        shape = (1, self._channels, 1024, 1024)
-        return self._runner_of_one(self._model, Range(shape, shape, shape)), 1024
 
-    def _tiled(self, rgb: Array) -> dict[str, Array]:
-        recipe, pixels = self._recipe, rgb.astype(np.float32)
-        if self._channels == 1:
-            pixels = pixels @ np.array(frames.LUMA, np.float32)[:, None]
-        model, tile = self._tile_runner
-        (y,) = whole = run_tiled(model, recipe.normalised(pixels.transpose(2, 0, 1)[None]), tile)
-        if recipe.task == "image":
-            values = recipe.restored(whole)[0].clip(0, 255).round()
-            return {"pixels": values.transpose(1, 2, 0).astype(np.uint8)}
-        if len(y) == 1 and recipe.threshold == 0 and 0 < y.min() <= y.max() <= 1:
-            warn("Every output is between 0 and 1. After a sigmoid, give threshold=0.5.")
-        labels = y[0] > recipe.threshold if len(y) == 1 else y.argmax(0)
-        return {"mask": np.asarray(labels, np.uint8 if len(y) <= 256 else np.int32)}
+def _flattened(groups: Iterator[list[Result]]) -> Iterator[Result]:
+    """A generator, so that it can be closed."""
+    yield from itertools.chain.from_iterable(groups)
 
 
 def recipe_of(predictor: Predictor) -> Recipe:

@@ -86,6 +86,11 @@ class Recipe:
         recipe._check(given)
         return recipe
 
+    def with_options(self, options: Mapping[str, Any]) -> Recipe:
+        recipe = dataclasses.replace(self, **options)
+        recipe._check(options)
+        return recipe
+
     def _check(self, given: Mapping[str, Any]) -> None:
         check_choice("The model's task", self.task, TASKS)
         check_choice("fit", self.fit, ("trimmed", "letterbox", "val", "stretch"))

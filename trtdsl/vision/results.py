@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.vision import drawing
 from trtdsl.vision.annotations import coco_entry, run_lengths, yolo_line
+from trtdsl.vision.original import OfImage, original_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,7 +24,7 @@ def name_of(label: int, names: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Segmentation:
+class Segmentation(OfImage):
     image: Array = field(repr=False)
     mask: Array = field(repr=False)
     """The label of each pixel, at the image's size."""
@@ -45,7 +46,7 @@ class Segmentation:
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class Picture(OfImage):
     """The new image that a denoiser or an enlarger made."""
 
     image: Array = field(repr=False)
@@ -63,7 +64,7 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
-class Classification:
+class Classification(OfImage):
     image: Array = field(repr=False)
     scores: Array = field(repr=False)
     """The probability of each class."""
@@ -129,7 +130,7 @@ class Detection:
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
+class Detections(OfImage):
     """The objects in an image, best first. It is a sequence of Detection."""
 
     image: Array = field(repr=False)
@@ -151,7 +152,7 @@ class Detections:
 
     def to_yolo(self) -> str:
         """The content of a YOLO label file."""
-        height, width, _ = self.image.shape
+        height, width = original_of(self).size
         return "".join(f"{yolo_line(item, width, height)}\n" for item in self)
 
     def to_coco(self, image_id: int = 1) -> list[dict[str, Any]]:
@@ -161,7 +162,7 @@ class Detections:
     def label_image(self) -> Image:
         """The masks as a grey image of each label plus one, with the best object on top."""
         is_deep = any(item.label >= 255 for item in self)
-        labels = np.zeros(self.image.shape[:2], np.uint16 if is_deep else np.uint8)
+        labels = np.zeros(original_of(self).size, np.uint16 if is_deep else np.uint8)
         for item in self.objects[::-1]:
             if item.mask is None:
                 raise TrtDslError("These objects have no masks. Use a segmentation model.")
@@ -179,6 +180,9 @@ class Detections:
                     canvas.dot(x, y, item.label)
             canvas.caption(item.corners.min(0), f"{item.name} {item.score:.2f}", item.label)
         return canvas.picture
+
+
+Result: TypeAlias = Segmentation | Classification | Detections | Picture
 
 
 def _grey(labels: Array) -> Image:

@@ -1,9 +1,8 @@
 """Running an image or a volume that is larger than the engine, in overlapping, blended tiles."""
 
-import dataclasses
 import functools
-import itertools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,25 +11,16 @@ import numpy as np
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.engine import Engine
 from trtdsl.errors import TrtDslError
-from trtdsl.graph.spec import show
+from trtdsl.graph.binding import check_dtype
+from trtdsl.graph.spec import FLOATS
 from trtdsl.ops.arguments import check_ints, per_axis
-from trtdsl.vision.channels import calling, ports_of
+from trtdsl.vision.channels import ports_of
+from trtdsl.vision.gpu_tiles import in_blocks
+from trtdsl.vision.runs import GpuRun, Ports
+from trtdsl.vision.sizes import engine_sizes
+from trtdsl.vision.tiling import Tiling
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Tiling:
-    """Where the tiles lie and how they are weighed. Each field has one item for each axis."""
-
-    tile: tuple[int, ...]
-    starts: tuple[Sequence[int], ...]
-    """There is a tile at every combination of them. Together the tiles cover the input."""
-    windows: tuple[Array, ...]
-    """Positive weights, as long as the tile. Their outer product weighs a tile."""
-
-    @classmethod
-    def even(cls, size: Sequence[int], tile: Sequence[int], overlap: float) -> "Tiling":
-        starts = (_starts(max(n, step), step, overlap) for n, step in zip(size, tile, strict=True))
-        return cls(tuple(tile), tuple(starts), tuple(map(_bell, tile)))
+__all__ = ["Tiling", "blended", "engine_tile", "run_tiled"]
 
 
 def run_tiled(
@@ -38,69 +28,57 @@ def run_tiled(
     x: Any,
     tile: int | Sequence[int] | None = None,
     overlap: float = 0.25,
+    *,
+    memory_budget: int | None = None,
 ) -> Array:
     """The model's first output for `x` (n, c, ...), as a NumPy array of the same spatial size.
 
     `tile` is by default the engine's largest size. A smaller input is padded with zeros. Tiles
     share `overlap` of their size, and count for less towards their edges. An output that is a
     whole number of times smaller than its tile is resized. A channels-last engine gets its tiles
-    transposed.
+    transposed. The input and the output stay on the GPU if they fit `memory_budget`, by default
+    half of its free bytes, and otherwise pass through it in blocks.
     """
     x = to_numpy(x)
     size = x.shape[2:]
     if not size or not x.size or not 0 <= overlap < 1:
         raise TrtDslError("Give an array (n, c, ...), and an overlap of at least 0 and below 1.")
-    tile = _engine_tile(model, size) if tile is None else per_axis(tile, len(size))
+    if not (
+        memory_budget is None or (isinstance(memory_budget, numbers.Real) and memory_budget > 0)
+    ):
+        raise TrtDslError(f"memory_budget must be a number of bytes, not {memory_budget!r}.")
+    tile = engine_tile(model, size) if tile is None else per_axis(tile, len(size))
     check_ints("tile", tile, len(size), 1)
-    return to_numpy(blended(model, x, Tiling.even(size, tile, overlap)))
+    return blended(model, x, Tiling.even(size, tile, overlap), budget=memory_budget)
 
 
 def blended(
-    model: Engine | Callable[[Array], Any], x: Any, tiling: Tiling, batch: int | None = None
-) -> Any:
+    model: Engine | Callable[[Array], Any],
+    x: Any,
+    tiling: Tiling,
+    batch: int | None = None,
+    budget: int | None = None,
+) -> Array:
     """The weighted mean of the first output over the tiles of `x` (n, c, ...), in FP32.
 
     An `x` that is smaller than a tile is padded with zeros at its ends. The model is given `batch`
     tiles at a time: by default one, or the fewest that an engine takes.
     """
-    x, tile = to_numpy(x), tiling.tile
-    batch = batch or _least_batch(model, tile)
-    model = calling(model) if isinstance(model, Engine) else model
-    size = x.shape[2:]
-    padded = np.pad(
-        x, [(0, 0), (0, 0), *((0, max(a - b, 0)) for a, b in zip(tile, size, strict=True))]
-    )
-    bell = functools.reduce(np.multiply.outer, tiling.windows)
-    total: Array | None = None
-    weight = np.zeros(padded.shape[2:], np.float32)
-    places: list[Any] = []
-    for starts in itertools.product(*tiling.starts):
-        window: Any = (..., *(slice(at, at + n) for at, n in zip(starts, tile, strict=True)))
-        weight[window] += bell
-        places += [(item, *window) for item in range(len(x))]
-    for at in range(0, len(places), batch):
-        group = places[at : at + batch]
-        filled = group + group[-1:] * (batch - len(group))
-        results = _first(model(np.stack([padded[place] for place in filled])), tile)
-        if total is None:
-            total = np.zeros((len(x), results.shape[1], *padded.shape[2:]), np.float32)
-        for place, result in zip(group, results, strict=False):
-            total[place] += result * bell
-    assert total is not None
-    total /= weight
-    whole: Any = (..., *map(slice, size))
-    return np.asarray(total[whole])
+    x, batch = to_numpy(x), batch or _least_batch(model, tiling.tile)
+    if isinstance(model, Engine) and len(model.inputs) == 1 and x.ndim <= 5:
+        ((name, port),) = model.inputs.items()
+        if port.dtype in FLOATS:
+            check_dtype(name, x.dtype, "float32")
+            with GpuRun(Ports(model)) as run:
+                return in_blocks(run, x, tiling, batch, budget)
+    return _on_host(model, x, tiling, batch)
 
 
-def _engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
-    port = next(iter(ports_of(model)[0].values())) if isinstance(model, Engine) else None
-    if port is None or len(port.shape) != len(size) + 2:
+def engine_tile(model: Any, size: tuple[int, ...]) -> tuple[int, ...]:
+    if not isinstance(model, Engine) or len(sizes := engine_sizes(model)) != len(size):
         raise TrtDslError("Give an engine with the array's number of dimensions, or give tile.")
-    largest = max(port.ranges, key=lambda shapes: math.prod(shapes.max[2:]))
-    stride = noted if isinstance(noted := model.metadata.get("stride"), int) and noted > 0 else 1
-    steps = [math.lcm(step, stride) for step in port.multiples[2:]]
-    axes = zip(size, largest.min[2:], largest.max[2:], steps, strict=True)
-    return tuple(min(max(math.ceil(n / step) * step, low), high) for n, low, high, step in axes)
+    axes = zip(size, sizes, strict=True)
+    return tuple(min(max(math.ceil(n / step) * step, low), high) for n, (low, high, step) in axes)
 
 
 def _least_batch(model: Any, tile: tuple[int, ...]) -> int:
@@ -108,33 +86,30 @@ def _least_batch(model: Any, tile: tuple[int, ...]) -> int:
     return min((r.min[0] for r in ranges if r.holds((*r.min[:2], *tile))), default=1)
 
 
-def _starts(size: int, tile: int, overlap: float) -> list[int]:
-    count = math.ceil((size - tile) / max(int(tile * (1 - overlap)), 1)) + 1
-    return [round(at) for at in np.linspace(0, size - tile, count)]
+def _on_host(model: Callable[[Array], Any], x: Array, tiling: Tiling, batch: int) -> Array:
+    size, tile = x.shape[2:], tiling.tile
+    padded = np.pad(
+        x, [(0, 0), (0, 0), *((0, max(a - b, 0)) for a, b in zip(tile, size, strict=True))]
+    )
+    total: Array | None = None
+    for group in tiling.batches(len(x), batch):
+        filled = group + group[-1:] * (batch - len(group))
+        results = _first(model(np.stack([padded[place] for place, _ in filled])), tiling)
+        if total is None:
+            total = np.zeros((len(x), results.shape[1], *padded.shape[2:]), np.float32)
+        for (place, shares), result in zip(group, results, strict=False):
+            total[place] += result * functools.reduce(np.multiply, shares)
+    assert total is not None
+    whole: Any = (..., *map(slice, size))
+    return np.asarray(total[whole])
 
 
-def _bell(size: int) -> Array:
-    """A Gaussian with a deviation of an eighth of the tile, as nnU-Net uses."""
-    return np.asarray(np.exp(-32 * np.square((np.arange(size) + 0.5) / size - 0.5)), np.float32)
-
-
-def _first(results: Any, tile: tuple[int, ...]) -> Array:
+def _first(results: Any, tiling: Tiling) -> Array:
     result = to_numpy(next(iter(results.values())) if isinstance(results, dict) else results)
-    made = result.shape[2:]
-    fits = len(made) == len(tile) and all(map(_is_strided, made, tile))
-    if not fits or result.dtype.kind != "f":
-        raise TrtDslError(
-            f"Tiles are blended from float outputs of their own size, {show(tile)}, but the model "
-            f"returned {result.dtype} {show(result.shape)}. Use a model that ends in logits."
-        )
-    for axis, size in enumerate(tile, 2):
+    tiling.check(result.shape, result.dtype)
+    for axis, size in enumerate(tiling.tile, 2):
         result = _resized(result, axis, size)
     return result
-
-
-def _is_strided(made: int, size: int) -> bool:
-    stride = max(round(size / made), 1)
-    return made in (size // stride, -(-size // stride))
 
 
 def _resized(x: Array, axis: int, size: int) -> Array:
