@@ -144,7 +144,8 @@ def yolo(name, **arguments):
     from ultralytics.nn import tasks
 
     kinds = {"seg": "Segmentation", "pose": "Pose", "obb": "OBB", "cls": "Classification"}
-    kind = next((kind for word, kind in kinds.items() if f"-{word}" in name), "Detection")
+    kinds |= {"world": "World", "rtdetr": "RTDETRDetection"}
+    kind = next((kind for word, kind in kinds.items() if f"-{word}" in f"-{name}"), "Detection")
     torch.manual_seed(0)
     model = getattr(tasks, f"{kind}Model")(f"{name}.yaml", verbose=False, **{"nc": 7} | arguments)
     return randomise(model, torch.rand(2, 3, 128, 128))

@@ -10,13 +10,13 @@ from typing import Any
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.compare import parser as rival
 from trtdsl.compare.departures import Finding, first_departure
-from trtdsl.compare.detections import match
+from trtdsl.compare.detections import match, module_results
 from trtdsl.compare.engine_faults import first_wrong_layer, overflows
 from trtdsl.compare.figures import figures
 from trtdsl.compare.onnx_runtime import run_onnx_file
 from trtdsl.compare.report import Report
 from trtdsl.compare.row import Row
-from trtdsl.compare.runners import Runner, engine_runner, on_the_gpu, run_module, torch_replay
+from trtdsl.compare.runners import Runner, engine_runner, on_the_gpu, torch_replay
 from trtdsl.compile.difference import usual_tolerance
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import build, resolve
@@ -30,6 +30,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import PRECISIONS, Precision, show
 from trtdsl.int8.samples import samples_of
+from trtdsl.models.agreement import in_our_form
 from trtdsl.network import Network, graph_of, network_of
 from trtdsl.optional import torch
 from trtdsl.program.bounds import bounds_of
@@ -82,7 +83,7 @@ def compare(
         read_file(module, 0)
         source, module, parser = module, None, module if parser is True else parser
     runners = [
-        *_baseline(module, source, graph, options, data, notes),
+        *_baseline(module, source, graph, net.metadata, options, data, notes),
         *_runners(graph, net.metadata, options, data, module, parser, plan, notes),
     ]
     tolerance = usual_tolerance(graph, options) if tolerance is None else tolerance
@@ -118,6 +119,7 @@ def _baseline(
     module: Any,
     source: PathLike | None,
     graph: Graph,
+    metadata: Mapping[str, Any],
     options: Options,
     data: Mapping[str, Array],
     notes: list[str],
@@ -135,7 +137,7 @@ def _baseline(
         )
         return []
     count, dtype = len(graph.outputs), PRECISIONS[options.precision]
-    runner = Runner("pytorch", run_module(module, data, count))
+    runner = Runner("pytorch", module_results(module, data, graph, metadata))
     if torch.cuda.is_available():
         runner.timer = lambda: torch_replay(
             on_the_gpu(rival.in_precision(module, dtype, count)), data
@@ -173,6 +175,8 @@ def _runners(
                 "parser", lambda: rival.engine_from_module(module, data, graph, options), data
             )
         )
+    if runners[-1].name == "parser" and (results := runners[-1].results):
+        runners[-1].results = in_our_form(results, metadata, next(iter(data.values())).shape)
     if plan is not None:
         runners.append(
             engine_runner(

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array
+from trtdsl.compare.runners import run_module
+from trtdsl.graph.graph import Graph
+from trtdsl.models.agreement import in_our_form
 from trtdsl.network import Network
 from trtdsl.vision.boxes import objects
 from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.recipe import Recipe
 
 _LEAST_IOU = 0.5
+_COLUMNS = ("boxes", "scores", "labels")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,21 @@ class Matches:
     @property
     def share(self) -> float:
         return self.matched / most if (most := max(self.expected, self.found)) else 1.0
+
+
+def module_results(
+    module: Any, inputs: Mapping[str, Array], graph: Graph, metadata: Mapping[str, Any]
+) -> list[Array]:
+    """In the form of the graph's outputs. torchvision's lists of objects are padded and counted."""
+    shape, names = next(iter(inputs.values())).shape, list(graph.outputs)
+    if metadata.get("head") != "retinanet" or names != [*_COLUMNS, "count", "complete"]:
+        return in_our_form(run_module(module, inputs, len(names)), metadata, shape)
+    results, rows = run_module(module, inputs, 3 * shape[0]), int(graph.outputs["boxes"].shape[1])
+    if [x.ndim for x in results] != [2, 1, 1] * shape[0]:
+        return results
+    padded = [np.concatenate([x, np.zeros((rows, *x.shape[1:]), x.dtype)])[:rows] for x in results]
+    counts = np.array([min(len(x), rows) for x in results[::3]], np.int32)
+    return [*(np.stack(padded[column::3]) for column in range(3)), counts, counts >= 0]
 
 
 def match(

@@ -87,7 +87,6 @@ def _export(
                 tuple(dict.fromkeys(a, torch.export.Dim.AUTO) for a in axes.values()),
             )
         }
-    names: dict[str, Any] = {"input_names": list(ours.inputs), "output_names": list(ours.outputs)}
     with _quietly(), torch.no_grad():
         torch.onnx.export(
             model.to(device),
@@ -95,7 +94,7 @@ def _export(
             path,
             dynamo=dynamo,
             opset_version=18 if dynamo else 17,
-            **names,
+            input_names=list(ours.inputs),
             **varying,
         )
 

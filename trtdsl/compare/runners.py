@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -79,29 +80,53 @@ def _full_precision() -> AbstractContextManager[Any]:
 
 @contextmanager
 def torch_replay(model: Any, inputs: Mapping[str, Array]) -> Iterator[Timer]:
-    """A timer of a module at its best: channels-last, tuned by cuDNN, and in a CUDA graph."""
+    """A timer of a module at its best: channels-last, tuned by cuDNN, and in a CUDA graph.
+
+    One that waits for the GPU, as detectors do to count their boxes, can only be called plainly.
+    """
     xs = [to_torch(array).cuda() for array in inputs.values()]
     xs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in xs]
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
     torch.cuda.synchronize()
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                model(*xs)
-        stream.synchronize()
-        with torch.cuda.graph(graph):
+
+    def call() -> None:
+        tuned = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True)
+        with torch.no_grad(), tuned:
             model(*xs)
+
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+        waits = _waits_for_the_gpu(call)
+    stream.synchronize()
+    if not waits:
+        with torch.cuda.graph(graph):
+            call()
+    work = call if waits else graph.replay
 
     def timer() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        graph.replay()
+        work()
         start.record()
-        graph.replay()
+        work()
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end))
 
     yield timer
+
+
+def _waits_for_the_gpu(call: Callable[[], None]) -> bool:
+    """Asked first, as a capture that fails leaves PyTorch's streams and generators unusable."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            call()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return any("called a synchronizing" in str(each.message) for each in caught)
 
 
 def on_the_gpu(model: Any) -> Any:

@@ -51,6 +51,8 @@ def _recipe(model: Engine | Network) -> Recipe:
             "Ultralytics takes a whole YOLO, as models.yolo gives it, and prepares frames itself. "
             "Leave out part and for_frames."
         )
+    if about.get("architecture") == "RT-DETR":
+        raise TrtDslError("Ultralytics expects other boxes of an RT-DETR. Run it with a Predictor.")
     recipe = recipe_for(model, {})
     if recipe.softmax or set(recipe.mean) != {0} or set(recipe.std) != {1} or not recipe.size:
         raise TrtDslError(

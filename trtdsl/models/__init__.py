@@ -10,7 +10,7 @@ from trtdsl.frontends import formats
 from trtdsl.frontends.darknet import darknet
 from trtdsl.frontends.darknet.files import darknet_files
 from trtdsl.graph.saving import is_saved_network
-from trtdsl.models import fpns, unets, yolos
+from trtdsl.models import fpns, ssd, unets, yolos
 from trtdsl.models.building import build
 from trtdsl.models.fpns import fpn
 from trtdsl.models.settling import checked
@@ -43,6 +43,6 @@ def load(
         and is_saved_network(weights)
     ):
         return checked(load_network(weights, **options), example)
-    layouts = [*unets.LAYOUTS, *fpns.LAYOUTS, *yolos.LAYOUTS]
+    layouts = [*unets.LAYOUTS, *fpns.LAYOUTS, *ssd.LAYOUTS, *yolos.LAYOUTS]
     options["example"] = example
     return build("model", layouts, weights, options, strict, structure.layout_of)

@@ -1,6 +1,7 @@
 """Whether a network's results are a module's, when both were computed on the CPU in FP32."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,15 @@ from trtdsl.arrays import Array
 _TOLERANCE = 1e-4
 _CHANNEL_TOLERANCE = 1e-3
 """Each channel is judged by itself too, or a detector's boxes would drown out its scores."""
+
+
+def in_our_form(ys: list[Array], metadata: Mapping[str, Any], shape: Sequence[int]) -> list[Array]:
+    """A module's results for an input of this shape. RT-DETR's boxes become corners, in pixels."""
+    if metadata.get("architecture") != "RT-DETR" or not ys or ys[0].shape[2:] != (6,):
+        return ys
+    centre, sides, rest = np.split(ys[0], 3, axis=2)
+    corners = np.dstack([centre - sides / 2, centre + sides / 2]) * np.tile(shape[:1:-1], 2)
+    return [np.dstack([corners, rest]), *ys[1:]]
 
 
 def difference(

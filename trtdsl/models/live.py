@@ -157,6 +157,7 @@ def _difference(net: Network, x: Array, expected: list[Array], returns_more: boo
         return {name: to_numpy(y) for name, y in results.items()}
 
     results, head = run(x), net.metadata.get("head")
+    expected = agreement.in_our_form(expected, net.metadata, x.shape)
     if not agreement.difference(results, results, expected, head, returns_more):
         return None
     nudged = run(x + 1e-6 * x[..., ::-1])

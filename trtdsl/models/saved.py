@@ -80,6 +80,7 @@ def conv(
     stride: Ints = 1,
     padding: Any = None,
     *,
+    dilation: int = 1,
     grouped: bool = False,
     biased: bool = False,
 ) -> Tensor:
@@ -87,13 +88,13 @@ def conv(
 
     If `grouped`, its groups fit `x`. If `biased`, its package never leaves the bias out.
     """
-    reading.note_layer(w, "conv")
+    reading.note_layer(w, "biased conv" if biased else "conv")
     reading.expect(w, *["bias"] * biased)
     kind_of(w, (*_in_each_rank("Conv"), "Conv2dStaticSamePadding"), "a convolution")
     _, inputs, *kernel = w["weight"].shape
     padding = [(size - 1) // 2 for size in kernel] if padding is None else padding
     groups = max(int(x.shape[1]) // inputs, 1) if grouped else 1
-    geometry = {"stride": stride, "padding": padding, "dilation": 1, "groups": groups}
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     return layers.conv(x, w, **settings(w, **geometry, padding_mode="zeros"))
 
 
@@ -187,10 +188,14 @@ def activation(x: Tensor, w: Weights, default: Activation | None = ops.relu) -> 
         return activation_of(kind, w.module.attributes if w.module else {})(x)
 
 
-def max_pool(x: Tensor, w: Weights, kernel_size: int, stride: int, padding: int = 0) -> Tensor:
+def max_pool(
+    x: Tensor, w: Weights, kernel_size: int, stride: int, padding: int = 0, ceil_mode: bool = False
+) -> Tensor:
     """Max pooling, unless the file names average pooling."""
     kind = kind_of(w, _in_each_rank("MaxPool", "AvgPool"), "pooling") or ""
-    window = settings(w, kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=False)
+    window = settings(
+        w, kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode
+    )
     with scope(w.prefix):
         if kind.startswith("Avg"):
             average = (ops.avg_pool1d, ops.avg_pool2d, ops.avg_pool3d)[x.ndim - 3]

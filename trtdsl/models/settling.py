@@ -54,7 +54,7 @@ def checked(net: Network, given: Any, options: Mapping[str, Any] | None = None) 
         raise TrtDslError("An example is for a model with one input. Use trtdsl.compare.")
     inputs = dict.fromkeys(graph.inputs, example.x)
     results = {name: to_numpy(y) for name, y in evaluate(graph, inputs).items()}
-    if not (error := judge(results, example.ys, net.metadata.get("head"))) <= TOLERANCE:
+    if not (error := judge(results, example, net.metadata)) <= TOLERANCE:
         raise TrtDslError(f"The model's output is off the example's by {error:.2g}. {_CHECK_IT}")
     found = {} if options is None else {"options": _plain(options)}
     return network_of(graph, net.metadata | found, inputs)

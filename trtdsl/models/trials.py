@@ -49,8 +49,10 @@ class Trial:
         return self.error <= TOLERANCE
 
 
-def judge(results: Mapping[str, Array], expected: list[Array], head: str | None) -> float:
+def judge(results: Mapping[str, Array], example: Example, metadata: Mapping[str, Any]) -> float:
     """The error. A detector's objects may come in any order where their scores tie."""
+    expected = agreement.in_our_form(example.ys, metadata, example.x.shape)
+    head = metadata.get("head")
     is_listed = head in ("retinanet", "end2end")
     if is_listed and not agreement.difference(results, results, expected, head, True):
         return 0
@@ -74,18 +76,18 @@ class Trials:
         with reading.recorded(shape) as record:
             trial = Trial(dict(options), record)
             try:
-                graph, head = self._graph(options, shape)
+                graph, metadata = self._graph(options, shape)
             except TrtDslError as problem:
                 trial.problem = str(problem)
                 return trial
         shapes = [y.shape for y in graph.outputs.values()]
-        if head != "retinanet" and shapes[0] != expected[0].shape:
+        if metadata.get("head") != "retinanet" and shapes[0] != expected[0].shape:
             trial.score = _OTHER_SHAPE
             trial.problem = f"Its output has the shape {shapes[0]}, not {expected[0].shape}."
             return trial
         named = self._results(graph)
         results = list(named.values())
-        trial.error = judge(named, expected, head)
+        trial.error = judge(named, self.example, metadata)
         if len(expected) > len(results) and not self.layout.returns_more:
             trial.error = math.inf
         if trial.error == math.inf:
@@ -114,7 +116,7 @@ class Trials:
             net = self.layout.made(self.w, options)
         graph = graph_of(net)
         sizes = bind_sizes(graph.inputs, dict.fromkeys(graph.inputs, shape))
-        return specialise(graph, sizes), net.metadata.get("head")
+        return specialise(graph, sizes), net.metadata
 
     def _results(self, graph: Graph, x: Any = None) -> dict[str, Array]:
         known, room = self._kept | self._latest, _MEMO_BYTES

@@ -21,6 +21,8 @@ from trtdsl.weights.unpickle import StandIn, StoredTensor
 _MAX_PLAIN_VALUES = 100_000
 _MAX_PLAIN_TENSOR = 256
 _PARTS = ("_buffers", "_modules", "_parameters")
+_LOOSE_WEIGHTS = ("txt_feats",)
+"""Weights that are plain attributes, and so in no state dict: YOLO-World's class embeddings."""
 _RESOLVED_HOOKS = (
     "torch.nn.utils.weight_norm",
     "torch.nn.utils.spectral_norm",
@@ -80,7 +82,8 @@ def read_module(root: Any) -> tuple[dict[str, Any], dict[str, ModuleInfo]]:
         count_values(len(own) + sum(len(own.get(part, ())) for part in _PARTS))
         transient = own.get("_non_persistent_buffers_set", ())
         buffers = own.get("_buffers", {})
-        for name, value in {**own.get("_parameters", {}), **buffers}.items():
+        loose = {name: own[name] for name in _LOOSE_WEIGHTS if is_tensor(own.get(name))}
+        for name, value in {**own.get("_parameters", {}), **buffers, **loose}.items():
             if value is not None and name not in transient:
                 state[join(path, name)] = value
         public = {k: v for k, v in own.items() if _is_setting(k, v)}

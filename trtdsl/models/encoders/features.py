@@ -24,11 +24,14 @@ def last_of_each_stride(stages: list[Tensor]) -> list[Tensor]:
     return [stages[index] for index in (0, 1, 2, 4, 6) if index < len(stages)]
 
 
-def squeeze_excite(x: Tensor, w: Weights, reduce: str, act: str, expand: str, gate: str) -> Tensor:
+def squeeze_excite(
+    x: Tensor, w: Weights, reduce: str, act: str, expand: str, gate: str, is_v3: bool = False
+) -> Tensor:
+    inner, last = (ops.relu, ops.hardsigmoid) if is_v3 else (ops.silu, ops.sigmoid)
     with scope(w.prefix):
         mean = ops.adaptive_avg_pool2d(x, 1)
-    hidden = saved.activation(saved.conv(mean, w / reduce, biased=True), w / act, ops.silu)
-    weights = saved.activation(saved.conv(hidden, w / expand, biased=True), w / gate, ops.sigmoid)
+    hidden = saved.activation(saved.conv(mean, w / reduce, biased=True), w / act, inner)
+    weights = saved.activation(saved.conv(hidden, w / expand, biased=True), w / gate, last)
     with scope(w.prefix):
         return x * weights
 

@@ -1,4 +1,4 @@
-"""MobileNetV2 (Sandler et al., 2018) and EfficientNet (Tan and Le, 2019), from torchvision."""
+"""MobileNetV2 (Sandler et al., 2018), EfficientNet (Tan and Le, 2019) and V3's block."""
 
 from trtdsl import ops
 from trtdsl.graph.tensor import Tensor
@@ -50,3 +50,19 @@ def mbconv(x: Tensor, w: Weights, stride: int, eps: float | None) -> Tensor:
     y = squeeze_excite(y, gate, "fc1", "activation", "fc2", "scale_activation")
     saved.ignore(gate / "avgpool")
     return with_shortcut(x, saved.conv_norm_act(y, project, None, 1, eps), w, stride)
+
+
+def mobile_v3_layers(
+    x: Tensor, w: Weights, act: saved.Activation, stride: int, eps: float
+) -> Tensor:
+    """A block of MobileNetV3 (Howard et al., 2019) without its shortcut."""
+    *parts, project = (w / name for name in w.children())
+    for part in parts:
+        if "fc1" in part.children():
+            x = squeeze_excite(x, part, "fc1", "activation", "fc2", "scale_activation", is_v3=True)
+            saved.ignore(part / "avgpool")
+        else:
+            x = saved.conv_norm_act(
+                x, part, act, stride if part["0.weight"].shape[2] > 1 else 1, eps
+            )
+    return saved.conv_norm_act(x, project, None, 1, eps)

@@ -1,4 +1,4 @@
-"""The attention blocks of YOLO11, 12 and 26."""
+"""The attention blocks of YOLOv10, 11, 12 and 26."""
 
 from trtdsl import ops
 from trtdsl.graph.scope import scope
@@ -21,6 +21,15 @@ def area_block(x: Tensor, w: Weights, hints: Hints) -> Tensor:
         w / "attn", num_heads=int(x.shape[1]) // 32, area=4 if hints.scale == 16 else 1
     )
     return _transformer(x, w, "mlp", own["num_heads"], own["area"], hints)
+
+
+def multi_head(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Attention among tokens of the shape (n, tokens, channels)."""
+    query, key, value = (
+        x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(1, 2)
+        for x in (query, key, value)
+    )
+    return ops.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
 
 def _transformer(x: Tensor, w: Weights, mlp: str, heads: int, bands: int, hints: Hints) -> Tensor:

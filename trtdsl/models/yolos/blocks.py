@@ -1,15 +1,16 @@
 """The blocks of YOLO's backbones and necks, under the class names that checkpoints give them."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 from trtdsl import ops
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import reading, saved
-from trtdsl.models.yolos import attention
-from trtdsl.models.yolos.conv import Hints, conv
+from trtdsl.models.yolos import attention, transformer
+from trtdsl.models.yolos.conv import CONVS, Hints, conv
 from trtdsl.weights import Weights
 
 
@@ -65,7 +66,10 @@ def focus(x: Tensor, w: Weights, hints: Hints) -> Tensor:
 
 
 def bottleneck(x: Tensor, w: Weights, hints: Hints) -> Tensor:
-    y = conv(conv(x, w / "cv1", hints), w / "cv2", hints)
+    return with_shortcut(x, conv(conv(x, w / "cv1", hints), w / "cv2", hints), w, hints)
+
+
+def with_shortcut(x: Tensor, y: Tensor, w: Weights, hints: Hints) -> Tensor:
     with scope(w.prefix):
         return x + y if saved.settings(w, add=not hints.in_neck)["add"] else y
 
@@ -103,15 +107,15 @@ def c2psa(x: Tensor, w: Weights, hints: Hints) -> Tensor:
     return joined([a, sequential(b, w / "m", hints)], w, "cv2", hints)
 
 
-def chained(parts: list[Tensor], w: Weights, hints: Hints) -> Tensor:
-    """Each inner block reads the last part and adds one. Then all are joined."""
-    for name in reading.numbered(w / "m"):
-        parts.append(block(parts[-1], w / "m" / name, hints))
-    return joined(parts, w, "cv2", hints)
+def chain(parts: list[Tensor], w: Weights, hints: Hints, names: Sequence[str] = ()) -> list[Tensor]:
+    """Each inner block reads the last part and adds one."""
+    for name in names or [f"m.{index}" for index in reading.numbered(w / "m")]:
+        parts.append(block(parts[-1], w / name, hints))
+    return parts
 
 
 def c2f(x: Tensor, w: Weights, hints: Hints) -> Tensor:
-    return chained(halves(x, w, hints), w, hints)
+    return joined(chain(halves(x, w, hints), w, hints), w, "cv2", hints)
 
 
 def c3k2(x: Tensor, w: Weights, hints: Hints) -> Tensor:
@@ -120,7 +124,8 @@ def c3k2(x: Tensor, w: Weights, hints: Hints) -> Tensor:
 
 
 def a2c2f(x: Tensor, w: Weights, hints: Hints) -> Tensor:
-    y = chained([conv(x, w / "cv1", hints)], w, dataclasses.replace(hints, in_neck=False))
+    parts = chain([conv(x, w / "cv1", hints)], w, dataclasses.replace(hints, in_neck=False))
+    y = joined(parts, w, "cv2", hints)
     with scope(w.prefix):
         return x + y * w["gamma"][:, None, None] if "gamma" in w else y
 
@@ -141,22 +146,106 @@ def sppf(x: Tensor, w: Weights, hints: Hints) -> Tensor:
         return x + y if adds else y
 
 
+def elan(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    """YOLOv9's (Wang et al., 2024), as are the next three."""
+    return joined(chain(halves(x, w, hints), w, hints, ["cv2", "cv3"]), w, "cv4", hints)
+
+
+def spp_elan(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    parts = chain([conv(x, w / "cv1", hints)], w, hints, ["cv2", "cv3", "cv4"])
+    return joined(parts, w, "cv5", hints)
+
+
+def aconv(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    with scope(w.prefix):
+        x = ops.avg_pool2d(x, 2, 1)
+    return conv(x, w / "cv1", hints)
+
+
+def adown(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    with scope(w.prefix):
+        a, b = ops.avg_pool2d(x, 2, 1).chunk(2, 1)
+        b = ops.max_pool2d(b, 3, 2, 1)
+    parts = [conv(a, w / "cv1", hints), conv(b, w / "cv2", hints)]
+    with scope(w.prefix):
+        return ops.cat(parts, dim=1)
+
+
+def psa(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    a, b = halves(x, w, hints)
+    return joined([a, attention.psa_block(b, w, hints)], w, "cv2", hints)
+
+
+def hg_stem(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    """That of PP-HGNetV2, which is RT-DETR's backbone."""
+    x = zero_pad(conv(x, w / "stem1", hints), w)
+    deep = conv(zero_pad(conv(x, w / "stem2a", hints), w), w / "stem2b", hints)
+    x = joined([saved.max_pool(x, w / "pool", 2, 1), deep], w, "stem3", hints)
+    return conv(x, w / "stem4", hints)
+
+
+def hg_block(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    y = conv(joined(chain([x], w, hints), w, "sc", hints), w / "ec", hints)
+    return with_shortcut(x, y, w, hints)
+
+
+def rep_c3(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    deep, shallow = block(conv(x, w / "cv1", hints), w / "m", hints), conv(x, w / "cv2", hints)
+    with scope(w.prefix):
+        x = deep + shallow
+    return block(x, w / "cv3", hints)
+
+
+def resnet_block(x: Tensor, w: Weights, hints: Hints) -> Tensor:
+    deep, x = _in_turn("cv1", "cv2", "cv3")(x, w, hints), block(x, w / "shortcut", hints)
+    with scope(w.prefix):
+        return ops.relu(deep + x)
+
+
+def zero_pad(x: Tensor, w: Weights) -> Tensor:
+    with scope(w.prefix):
+        return ops.pad(x, saved.settings(w, padding=[0, 1, 0, 1])["padding"])
+
+
+def _in_turn(*names: str) -> Callable[[Tensor, Weights, Hints], Tensor]:
+    return lambda x, w, hints: functools.reduce(lambda y, n: block(y, w / n, hints), names, x)
+
+
 _BLOCKS: dict[str, Callable[[Tensor, Weights, Hints], Tensor]] = {
-    **dict.fromkeys(("Conv", "DWConv"), lambda x, w, hints: conv(x, w, hints, hints.stride)),
-    **dict.fromkeys(("C3", "C3k"), c3),
+    **dict.fromkeys(CONVS, lambda x, w, hints: conv(x, w, hints, hints.stride)),
+    **dict.fromkeys(("Bottleneck", "RepBottleneck"), bottleneck),
+    **dict.fromkeys(("C2f", "C2fCIB"), c2f),
+    **dict.fromkeys(("C3", "C3k", "RepCSP"), c3),
+    **dict.fromkeys(("ELAN1", "RepNCSPELAN4"), elan),
+    **dict.fromkeys(("Identity", "Silence"), _in_turn()),
     "A2C2f": a2c2f,
     "ABlock": attention.area_block,
-    "Bottleneck": bottleneck,
+    "AConv": aconv,
+    "ADown": adown,
+    "AIFI": transformer.aifi,
     "BottleneckCSP": csp,
     "C2": c2,
     "C2PSA": c2psa,
-    "C2f": c2f,
     "C3k2": c3k2,
+    "CBLinear": _in_turn("conv"),
+    "CIB": lambda x, w, hints: with_shortcut(x, block(x, w / "cv1", hints), w, hints),
     "Conv2d": lambda x, w, _: saved.conv(x, w, biased=True),
+    "ConvTranspose2d": lambda x, w, _: saved.conv_transpose(x, w),
     "Focus": focus,
+    "HGBlock": hg_block,
+    "HGStem": hg_stem,
+    "LightConv": _in_turn("conv1", "conv2"),
+    "MaxPool2d": lambda x, w, _: saved.max_pool(x, w, 2, 2),
+    "PSA": psa,
     "PSABlock": attention.psa_block,
+    "RepC3": rep_c3,
+    "ResNetBlock": resnet_block,
+    "ResNetLayer": _in_turn("layer"),
+    "SCDown": _in_turn("cv1", "cv2"),
     "SPP": spp,
+    "SPPELAN": spp_elan,
     "SPPF": sppf,
     "Sequential": sequential,
     "Upsample": lambda x, w, _: saved.upsample(x, w, "nearest"),
+    "ZeroPad2d": lambda x, w, _: zero_pad(x, w),
 }

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from trtdsl import layers, ops
+from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.scope import scope
+from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import reading, saved
 from trtdsl.models.smp import IMAGENET
+from trtdsl.models.yolos import transformer, world
 from trtdsl.models.yolos.blocks import block
 from trtdsl.models.yolos.conv import conv
 from trtdsl.models.yolos.wiring import Row
@@ -29,12 +32,16 @@ class Head:
     metadata: dict[str, Any]
 
 
-def detect(maps: dict[int, Tensor], row: Row, end2end: bool | None, kpt_shape: Any) -> Head:
-    """`maps` are the neck's, by stride."""
-    saved.kind_of(row.w, ["Detect", *_KINDS], "a YOLO head")
-    found = (
-        anchored(maps, row) if "anchors" in row.w else anchor_free(maps, row, end2end, kpt_shape)
-    )
+def detect(
+    maps: dict[int, Tensor], row: Row, end2end: bool | None, kpt_shape: Any, text: Array | None
+) -> Head:
+    """`maps` are the neck's, by stride. `text` has YOLO-World's embedding of each class."""
+    kinds = ["Detect", "v10Detect", *_KINDS] if text is None else ["WorldDetect"]
+    saved.kind_of(row.w, kinds, "a YOLO head")
+    if "anchors" in row.w:
+        found = anchored(maps, row)
+    else:
+        found = anchor_free(maps, row, end2end, kpt_shape, text)
     if "proto" in row.w.children():
         found.raw["prototypes"] = found.decoded["prototypes"] = prototypes(list(maps.values()), row)
         found.metadata["task"] = "segment"
@@ -51,6 +58,23 @@ def classify(x: Tensor, row: Row, is_v5: bool) -> Head:
         if is_v5:
             return Head({"logits": logits}, {"logits": logits}, {"task": "classify", **IMAGENET})
         return Head({"logits": logits}, {"scores": logits.softmax(1)}, {"task": "classify"})
+
+
+def queries(maps: list[Tensor], row: Row, image: Shape) -> Head:
+    """RT-DETR's: a row for each of the best pairs of query and class, as `best_pairs` has them."""
+    boxes, logits = transformer.decoder(maps, row.w)
+    cells, classes = sum(x.shape[2] * x.shape[3] for x in maps), logits.shape[2]
+    with scope(f"{row.w.prefix}.decode", precision="fp32"):
+        most = saved.settings(row.w, num_queries=300)["num_queries"]
+        pairs = ops.topk(logits.flatten(1), minimum(cells * classes, most))
+        centre, sides = pick(boxes, pairs.indices // classes).chunk(2, 2)
+        size = ops.stack([ops.constant(n, "float32") for n in image[::-1]])
+        found = ops.stack([pairs.values.sigmoid(), pairs.indices % classes], dim=2)
+        corners = [(centre - sides / 2) * size, (centre + sides / 2) * size]
+        predictions = ops.cat([*corners, found], dim=2)
+    facts = {"task": "detect", "head": "end2end", "classes": classes, "fit": "stretch"}
+    raw = {"boxes": boxes, "scores": logits}
+    return Head(raw, {"predictions": predictions}, facts | {"architecture": "RT-DETR"})
 
 
 def anchored(maps: dict[int, Tensor], row: Row) -> Head:
@@ -75,20 +99,22 @@ def anchored(maps: dict[int, Tensor], row: Row) -> Head:
     return Head(raw, {"predictions": predictions}, facts)
 
 
-def anchor_free(maps: dict[int, Tensor], row: Row, end2end: bool | None, kpt_shape: Any) -> Head:
+def anchor_free(
+    maps: dict[int, Tensor], row: Row, end2end: bool | None, kpt_shape: Any, text: Array | None
+) -> Head:
     """A column for each cell, of the box, the classes, and a mask, keypoints or an angle."""
     w = row.w
     end2end = _is_end2end(w, end2end)
     raw, flat = {}, {}
-    for name, role in (("cv2", "boxes"), ("cv3", "scores"), ("cv4", "extras")):
+    roles = {"cv2": "boxes", "cv3": "scores"} | ({"cv4": "extras"} if text is None else {})
+    for name, role in roles.items():
         branch = "one2one_" * end2end + name
         for level, (stride, x) in enumerate(maps.items() if branch in w.children() else ()):
             x = block(x, w / branch / level, row.hints)
-            x = (
-                saved.conv(x, w / f"{branch}_kpts" / level)
-                if f"{branch}_kpts" in w.children()
-                else x
-            )
+            if f"{branch}_kpts" in w.children():
+                x = saved.conv(x, w / f"{branch}_kpts" / level)
+            if role == "scores" and text is not None:
+                x = world.contrast(x, text, w / "cv4" / level)
             raw[f"p{stride.bit_length() - 1}_{role}"] = x
         if parts := [x for key, x in raw.items() if key.endswith(role)]:
             with scope(f"{w.prefix}.{role}"):

@@ -4,13 +4,22 @@ A pickled model says so. A state dict has only gaps in its numbering, but the st
 regular enough for those to tell.
 """
 
+import math
+import re
 from dataclasses import dataclass
+
+import numpy as np
 
 from trtdsl.errors import TrtDslError
 from trtdsl.models import saved
 from trtdsl.models.yolos.blocks import kind_of
-from trtdsl.models.yolos.conv import Hints
+from trtdsl.models.yolos.conv import CONVS, Hints
 from trtdsl.weights import Weights
+
+UPSAMPLERS = ("Upsample", "ConvTranspose2d")
+_OF_RICHER_LAYOUTS = re.compile(r"\d+\.(cv5|attn|enc_output)\.")
+_STRIDES = {"ADown": 2, "AConv": 2, "Focus": 2, "HGStem": 4}
+_STRIDED_PARTS = {"ResNetBlock": "cv2", "ResNetLayer": "layer", "SCDown": "cv2"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,17 @@ class Row:
     hints: Hints
 
 
+def needs_its_modules(w: Weights) -> bool:
+    """Whether it is a bare state dict of YOLOv9, v10, YOLO-World or RT-DETR."""
+    return w.module is None and any(map(_OF_RICHER_LAYOUTS.match, w))
+
+
 def read_wiring(w: Weights, act: saved.Activation) -> list[Row]:
+    if needs_its_modules(w):
+        raise TrtDslError(
+            "A state dict of YOLOv9, YOLOv10, YOLO-World or RT-DETR doesn't tell its wiring. Give "
+            "the checkpoint that training wrote, which records it."
+        )
     head = w / w.children()[-1]
     levels = max(len((head / name).children()) for name in ("m", "cv2", "one2one_cv2"))
     is_26 = levels > 0 and "anchors" not in head and "dfl.conv.weight" not in head
@@ -40,19 +59,24 @@ def read_wiring(w: Weights, act: saved.Activation) -> list[Row]:
             sources = [n if n >= 0 else index + n for n in given]
         else:
             sources = _stock_sources(rows, kind, levels if kind == "Detect" else 0, part)
-        scale, stride = rows[sources[0]].scale if rows else 1, _stride(part, kind)
-        in_neck = any(row.kind == "Upsample" for row in rows)
+        scale = rows[sources[-1 if kind == "CBFuse" else 0]].scale if rows else 1
+        stride, in_neck = _stride(part, kind), any(row.kind in UPSAMPLERS for row in rows)
         hints = Hints(act, stride, in_neck, scale, is_26, 1e-5 if kind == "Classify" else body_eps)
-        scale = scale // 2 if kind == "Upsample" else scale * stride
+        scale = scale // 2 if kind in UPSAMPLERS else scale * stride
         rows.append(Row(index, part, kind, sources, scale, hints))
     return rows
 
 
 def _stride(w: Weights, kind: str) -> int:
-    if kind == "Focus":
-        return 2
-    if kind not in ("Conv", "DWConv"):
-        return 1
+    if w.module and kind in ("Sequential", *_STRIDED_PARTS):
+        names = w.children() if kind == "Sequential" else [_STRIDED_PARTS[kind]]
+        return math.prod(_stride(w / name, kind_of(w / name)) for name in names)
+    if kind == "MaxPool2d":
+        return int(np.ravel(saved.settings(w, stride=2)["stride"])[0])
+    if kind not in CONVS:
+        return _STRIDES.get(kind, 1)
+    if "conv.weight" not in w and w.module:
+        return _stride(w / "conv1", "Conv")
     default = 2 if w["conv.weight"].shape[-1] > 1 else 1
     return int(saved.settings(w / "conv", stride=[default])["stride"][0])
 
