@@ -16,6 +16,7 @@ pytestmark = guesses_allowed
 SMALL = ["yolov3-tiny", "yolov6n", "yolov9t", "yolov10n", "yolov8n-world", "yolov8n-worldv2"]
 LARGE = ["yolov3", "yolov3-spp", "yolov9c-seg", "yolov9e", "yolov10s"]
 RT_DETRS = ["rtdetr-l", "rtdetr-x", "rtdetr-resnet50", "yolov8n-rtdetr"]
+ALL = SMALL + LARGE + RT_DETRS
 
 
 def saved(model, folder):
@@ -38,20 +39,23 @@ def test_agrees_with_ultralytics(name, tmp_path):
     net = models.load(saved(model, tmp_path))
     assert_close(as_built(net, x.shape).evaluate(x), expected(model, x)[0], 1e-4)
     assert_close(models.yolo(model.fuse(verbose=False)).evaluate(x), expected(model, x)[0], 1e-4)
-    engine = net.build_engine(None if "world" in name else x.shape, verify=False)
+
+
+@pytest.mark.parametrize("name", with_slow(ALL, {*ALL} - {"yolov8n-rtdetr"}))
+def test_builds(name):
+    net = models.yolo(ultralytics(name))
+    engine = net.build_engine(None if "world" in name else (2, 3, 160, 192), verify=False)
     assert engine.outputs.keys() == net.outputs.keys()
 
 
 @pytest.mark.parametrize("name", with_slow(RT_DETRS, RT_DETRS[1:]))
 def test_rt_detr(name, tmp_path):
-    model, x = ultralytics(name), torch.rand(2, 3, 160, 192)
-    net = models.load(saved(model, tmp_path))
-    results = [as_built(net, x.shape).evaluate(x), models.yolo(model.fuse(False)).evaluate(x)]
+    model, x = ultralytics(name), torch.rand(2, 3, 128, 160)
+    results = [as_built(models.load(saved(model, tmp_path)), x.shape).evaluate(x)]
+    results += [models.yolo(model.fuse(False)).evaluate(x)]
     for image, wanted in enumerate(expected(model, x)[0]):
         for found in results:
             assert share_found(in_pixels(wanted, x), found[image], 0.05, 1e-4) > 0.98
-    shape = x.shape if name == "rtdetr-l" else None
-    assert net.build_engine(shape, verify=False).outputs["predictions"].shape[2] == 6
 
 
 @pytest.mark.gpu

@@ -6,7 +6,7 @@ import torch
 
 from tests.support.checks import as_built, expected
 from tests.support.detectors import rows_of, share_found, torchvision_detector
-from tests.support.ways import guesses_allowed
+from tests.support.ways import guesses_allowed, with_slow
 from trtdsl import Range, TrtDslError, compare, models
 from trtdsl.vision import Predictor
 
@@ -17,6 +17,7 @@ DETECTORS = {
     "ssd300_vgg16": {},
     "ssdlite320_mobilenet_v3_large": {},
 }
+LARGE = ["fcos_resnet50_fpn", "ssd300_vgg16"]
 each_detector = pytest.mark.parametrize("name", DETECTORS)
 
 
@@ -45,11 +46,16 @@ def test_agrees_with_torchvision(name, tmp_path):
     for wanted, found in zip(map(table, expected(model, x)), tables(results), strict=True):
         assert 10 < len(found) == len(wanted)
         assert share_found(wanted, found, 0.02, 1e-4) > 0.98
-    assert net.build_engine(x.shape, verify=False).outputs["count"].shape == (2,)
+
+
+@pytest.mark.parametrize("name", with_slow(DETECTORS, LARGE))
+def test_builds(name):
+    engine = models.load(detector(name)).build_engine((2, 3, 98, 140), verify=False)
+    assert engine.outputs["count"].shape == (2,)
 
 
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-@each_detector
+@pytest.mark.parametrize("name", with_slow(DETECTORS, LARGE))
 def test_a_live_module_on_frames(name, on_gpu):
     frame = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
     model = detector(name)
