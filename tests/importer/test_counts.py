@@ -92,12 +92,15 @@ def test_an_empty_list():
     assert_same(from_torch(module, rows(9), dynamic=False).evaluate(x), expected(module, x))
 
 
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("code", ["y = x[m]", "y = tv.nms(b, x[:, 4], 0.3)"])
-def test_reaching_the_maximum_is_reported(code):
+def test_reaching_the_maximum_is_reported(code, on_gpu):
     module, x = Lines(code), rows(37)
     (wanted,) = expected(module, x)
     for most in (len(wanted) - 1, len(wanted)):
-        results = from_torch(module, x, dynamic=False, max_count=most).evaluate(x)
+        net = from_torch(module, x, dynamic=False, max_count=most)
+        engine = net.build_engine(precision="fp32", verify=False)
+        results = engine(x) if on_gpu else net.evaluate(x)
         assert results["complete"] == (most == len(wanted))
         assert results["output_0_count"] == most
         assert_close(results["output_0"], wanted[:most])

@@ -300,6 +300,7 @@ cases(FLAGS, "F.cat([x, ~x], 1)[..., 1:]")
 cases(
     IMAGE,
     "F.scatter(x, 1, F.topk(x, 2, 1)[1], -x), F.scatter(x, 3, T.tensor([[[[1, 0, 7]]]]), 2.0)",
+    "F.scatter(x[:, :, :3], 2, (x > 0).to(T.int64) * 2, 1.5)",
     "F.scatter_add(x, 2, (abs(x[:, :3]) * 2).to(T.int64) % 4, x)",
     "F.scatter_reduce(x, 1, (x > 0).to(T.int64) * 2, x, 'amax', include_self=False)",
     "F.scatter_reduce(x, -1, (x > 0).to(T.int64), x, 'mean')",
@@ -322,6 +323,7 @@ cases(
     "(*F.sort(x, 1), F.argsort(x, 1, descending=True))",
     "F.sort(x[0, 0], -1, descending=True)",
     "F.median(x, 1)",
+    "F.sort(x[:, :1], 1)",
     "F.atan2(x, x[:1, :1]), F.atan2(F.relu(x), F.relu(-x))",
     "F.isnan(F.log(x)), F.isinf(1 / F.relu(x)), F.nan_to_num(F.log(x) / F.relu(x - 1), 1, 2, 3)",
     "F.asin(x / 8), F.acos(x / 8), F.atanh(x / 8)",

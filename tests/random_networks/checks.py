@@ -21,7 +21,7 @@ from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
 
-_NOT_AS_SOURCE = {"greedy", "plugin", "raw"}
+_NOT_AS_SOURCE = {"greedy", "kernel", "plugin", "raw"}
 
 
 def passes(net, trial):
@@ -44,7 +44,7 @@ def saving(net, trial):
     if not net.find(kind="raw"):
         with tempfile.TemporaryDirectory() as folder:
             net.save(path := Path(folder, "net.safetensors"))
-            _assert_same(load_network(path), net, trial, "The saved network")
+            _assert_same(load_network(path, kernels=True), net, trial, "The saved network")
 
 
 def source(net, trial):

@@ -115,7 +115,7 @@ class _Draft:
             x = self._last_read
         choices, self._last_read = Choices(self._random, x, self._values), x
         counts = len(self._steps), len(self._values)
-        for label, part in zip("abef_", template.split(";"), strict=False):
+        for label, part in zip("abef_", template.split("; "), strict=False):
             if not (result := self._step(choices.fill(part.strip()))):
                 del self._steps[counts[0] :], self._values[counts[1] :]
                 return False

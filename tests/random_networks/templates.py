@@ -82,11 +82,11 @@ FOR_REWRITES = {
     "add_before_upsampling": "ops.interpolate({x}, {target}, 'bilinear');"
     " ops.interpolate({y}, {target}, 'bilinear'); {a} + {b}",
     "compared_classes": "{conv(x, 5)}; ops.max({a}, 1)",
-    "conv_before_upsampling": "{conv(x, stride=2)};"
+    "conv_before_upsampling": "{conv(x, stride=2)}; "
     + _UP("{a}")
     + "; ops.cat([{b}, {x}], 1); {conv(e)}",
     "copied_concats": "{conv(x, 16)}; ops.silu({a}); {b} + {b}; ops.cat([{b}, {e}], 1)",
-    "folded_laterals": "{conv(x, 2 * c, 3, 2)};"
+    "folded_laterals": "{conv(x, 2 * c, 3, 2)}; "
     + _UP("{a}")
     + "; {conv(x, 2 * c, 1)}; {b} + {e}; {conv(f, k=3)}",
     "packed_deconvolution": "ops.conv_transpose2d({x}, {W(c, o, 2, 2)}, {maybe(C(o))}, 2)",
@@ -200,6 +200,9 @@ add(
     "ops.raw(lambda trt, net, a: net.add_unary(a, trt.UnaryOperation.NEG), {x},"
     " reference=lambda a: -a)",
     "ops.plugin('Double', {x}, plain=lambda a: a + a)",
+    "ops.kernel('__global__ void halve(const float* x, float* y, int n) {{"
+    " int i = blockIdx.x * blockDim.x + threadIdx.x;if (i < n) y[i] = x[i] / 2;}}',"
+    " {x}.to('float32'), plain=lambda a: a / 2)",
 )
 add(
     OTHERS,
@@ -305,6 +308,8 @@ add(
     is_map(2),
     "ops.unfold({x}, 3, 1, 1, 2); ops.fold({a}, {x}.shape[2:], 3, 1, 1, 2)",
     "ops.conv2d({x}, ops.constant({W(o, c, 3, 3)}) * ops.tanh({y}.mean()), padding=1)",
+    "{x}.unfold({pick(2, 3)}, 2, {pick(1, 2)}).amax(-1)",
+    "ops.conv_transpose2d({x}, ops.constant({W(c, o, 2, 2)}) * ops.tanh({y}.mean()), stride=2)",
     "{conv(x, 18)}; ops.deform_conv2d({y}, {a}, {W(o, c, 3, 3)}, {maybe(C(o))}, padding=1)",
     "ops.roi_align({x}, [ops.constant([[0.3, 1.1, 2.6, 4.2], [-2.2, 0.4, 9.3, 1.7]])], {per(1, 3)},"
     " {pick(1, 0.5)}, {pick(-1, 2)}, {flag()})",

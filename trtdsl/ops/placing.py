@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from trtdsl.graph.apply import apply
 from trtdsl.graph.conditions import require, require_at_least, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
+from trtdsl.graph.size import Size, bounds
 from trtdsl.graph.spec import Spec
-from trtdsl.graph.tensor import Tensor
+from trtdsl.graph.tensor import Tensor, node_of
 from trtdsl.ops.arguments import axis
 from trtdsl.ops.indexing import check_index, sliced
-from trtdsl.ops.joining import cat
+from trtdsl.ops.joining import Cat, cat
 from trtdsl.ops.promotion import same_type
+from trtdsl.ops.shape import full
 from trtdsl.optional import torch
 
 
@@ -32,9 +34,16 @@ class Scatter(Op, tag="scatter"):
         return Spec(x.shape, same_type(x, src))
 
     def expand(self, x: Tensor, index: Tensor, src: Tensor) -> Tensor | None:
-        if x.dtype != "bool":
+        """TensorRT takes no more indices along the axis than there are places."""
+        if x.dtype == "bool":
+            return apply(self, x.to("int32"), index, src.to("int32")) > 0
+        dim = self.dim % x.ndim
+        size, count = x.shape[dim], index.shape[dim]
+        parts = node_of(x).inputs if isinstance(node_of(x).op, Cat) else ()
+        if bounds(size - count)[0] >= 0 or count in (part.shape[dim] for part in parts):
             return None
-        return apply(self, x.to("int32"), index, src.to("int32")) > 0
+        more = count - size if isinstance(count - size, int) else count
+        return _with_spare(x, dim, index, src, more)
 
     def lower(self, b: Lowering, x: ITensor, index: ITensor, src: ITensor) -> ITensor:
         layer = b.net.add_scatter(x, b.cast(index, "int32"), src, b.trt.ScatterMode.ELEMENT)
@@ -51,5 +60,9 @@ def placed(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 def placed_within(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Leaves out what has the index `x.shape[dim]`."""
-    spare = sliced(x, dim, None, 1)
+    return _with_spare(x, dim, index, src, 1)
+
+
+def _with_spare(x: Tensor, dim: int, index: Tensor, src: Tensor, more: Size) -> Tensor:
+    spare = full((*x.shape[:dim], more, *x.shape[dim + 1 :]), 0, dtype=x.dtype)
     return sliced(placed(cat([x, spare], dim), dim, index, src), dim, None, x.shape[dim])

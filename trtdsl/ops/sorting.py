@@ -21,6 +21,7 @@ from trtdsl.ops.indexing import gather, sliced
 from trtdsl.ops.placing import placed
 from trtdsl.ops.reduction import Ranked, TopK, any
 from trtdsl.ops.scans import cumsum
+from trtdsl.ops.shape import full
 from trtdsl.ops.special import isnan
 
 RADIX = 16
@@ -38,6 +39,8 @@ class Sort(TopK, tag="sort"):
         return x, Spec(x.shape, "int64")
 
     def expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if x.shape[self.dim] == 1:  # whose scatter TensorRT-RTX can't build
+            return x, full(x.shape, 0)
         moved = x.transpose(self.dim, -1)
         rows = moved.reshape(-1, moved.shape[-1])
         rows = rows.to("int32") if x.dtype in ("bool", "uint8") else rows
