@@ -79,7 +79,10 @@ def check(entry, samples, run=None):
         results = results if isinstance(results, dict) else {"output_0": results}
         for index, y in enumerate(wanted):
             ours, name = results[f"output_{index}"], f"output_{index}_count"
-            ours = ours[: results[name]] if name in results else ours
+            if counts := {int(n) for key, n in results.items() if key.startswith(name)}:
+                sizes = zip(y.shape, ours.shape, strict=True)
+                assert {n for n, most in sizes if n < most} <= counts <= set(y.shape)
+                ours = ours[tuple(map(slice, y.shape))]
             y = y.float() if y.dtype == torch.float64 else y
             torch.testing.assert_close(ours, y, rtol=2e-4, atol=2e-4, equal_nan=True)
 

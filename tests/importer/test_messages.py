@@ -1,11 +1,15 @@
 """A refusal speaks of what the user wrote, and advises only what could work."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 import torchvision.ops as tv
 
 from tests.importer.test_from_torch import Calls
-from trtdsl import TrtDslError, from_torch
+from tests.support.checks import assert_close
+from trtdsl import TrtDslError, converter, from_torch, ops
+from trtdsl.importer.registry import CONVERTERS
 
 
 def refusal(function):
@@ -37,10 +41,34 @@ def test_all_are_listed_by_their_own_names_and_lines():
         assert advice in lines[7]
 
 
+@torch.library.custom_op("test_messages::cube", mutates_args=())
+def cube(x: torch.Tensor) -> torch.Tensor:
+    return x**3
+
+
+cube.register_fake(torch.empty_like)
+CUBE = """__global__ void cube(const float* x, float* y, int count) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) y[i] = x[i] * x[i] * x[i];
+}"""
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_the_advice_works(on_gpu):
+    assert 'For "test_messages.cube", write' in str(refusal(cube))
+    x = torch.randn(2, 3, 4, 4)
+    with patch.dict(CONVERTERS):
+        converter("test_messages.cube")(lambda x: ops.kernel(CUBE, x, plain=lambda x: x * x * x))
+        net = from_torch(Calls(lambda x: cube(x) + 1), x)
+    engine = net.build_engine(x.shape, "fp32", verify=False)
+    assert_close(engine(x) if on_gpu else net.evaluate(x), x**3 + 1)
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (lambda x: x.unique(), "Tensor.unique gives a shape that depends on data"),
+        (lambda x: x[x > 0].logcumsumexp(0), "along an axis whose length depends on data"),
         (lambda x: x + torch.randn_like(x), "torch.randn_like draws random numbers"),
         (lambda x: torch.fft.rfft2(x).real, "torch.fft.rfft2 needs complex64"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "use torch.where"),

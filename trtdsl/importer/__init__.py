@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtdsl.importer import aten_indexing, aten_layers, aten_math, aten_shapes  # noqa: F401
+from trtdsl.importer import aten_indexing, aten_layers, aten_math, aten_ranks, aten_shapes  # noqa: F401
 from trtdsl.importer.capture import capture
 from trtdsl.importer.registry import converter
 from trtdsl.importer.replay import replay

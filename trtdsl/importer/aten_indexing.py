@@ -1,4 +1,4 @@
-"""PyTorch's indexed writes, sorts and windows, and torchvision's operators."""
+"""PyTorch's indexed writes and windows, and torchvision's operators."""
 
 import functools
 from typing import Any
@@ -7,21 +7,11 @@ import numpy as np
 
 from trtdsl import ops
 from trtdsl.graph.conditions import require
-from trtdsl.graph.scope import scope
 from trtdsl.graph.size import minimum
 from trtdsl.graph.tensor import Tensor
-from trtdsl.importer.aten_math import typed
 from trtdsl.importer.registry import aten, built_in, tensor
-from trtdsl.ops.scans import scan
 
-for _name in [
-    "scatter_add",
-    "scatter_reduce",
-    "masked_scatter",
-    "slice_scatter",
-    "masked_fill",
-    "median",
-]:
+for _name in ("scatter_add", "scatter_reduce", "masked_scatter", "slice_scatter", "masked_fill"):
     aten(_name)(getattr(ops, _name))
 aten("index_put", "_unsafe_index_put")(ops.index_put)
 aten("im2col")(ops.unfold)
@@ -89,20 +79,22 @@ def as_strided(x: Tensor, size: Any, stride: Any, offset: Any = None) -> Tensor:
     return ops.index_select(x.flatten(), 0, places)
 
 
-@aten("cumsum")
-def cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    return ops.cumsum(typed(x, dtype), dim)
+@aten("index_reduce")
+def index_reduce(x: Tensor, dim: int, index: Any, src: Tensor, how: str, **settings: Any) -> Tensor:
+    places = tensor(index).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim)).expand(src.shape)
+    return ops.scatter_reduce(x, dim, places, src, how, **settings)
 
 
-@aten("cumprod")
-def cumprod(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    with scope(precision="fp32"):
-        return scan(typed(x, dtype or (None if "float" in x.dtype else "int64")), dim, "prod")
+@aten("nonzero_static")
+def nonzero_static(x: Tensor, size: int, fill_value: int = -1) -> Tensor:
+    found = ops.nonzero(x, size)
+    return ops.where(ops.arange(size)[:, None] < found.count, found.indices, fill_value)
 
 
-@aten("sort")
-def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
-    return ops.sort(x, dim, descending)
+@aten("put")
+def put(x: Tensor, index: Any, src: Tensor, accumulate: bool = False) -> Tensor:
+    y = ops.index_put(x.reshape(-1), [tensor(index).reshape(-1)], src.reshape(-1), accumulate)
+    return y.reshape(x.shape)
 
 
 @aten("_embedding_bag", "_embedding_bag_forward_only")

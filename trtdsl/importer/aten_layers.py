@@ -124,6 +124,14 @@ for _name in ("softmax", "log_softmax"):
     aten(_name, f"_{_name}")(functools.partial(_softmax, _name))
 
 
+@aten("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0, is_causal: bool = False, **more: Any
+) -> list[Tensor]:
+    more |= {"dropout_p": dropout_p, "is_causal": is_causal, "enable_gqa": q.shape[1] != k.shape[1]}
+    return [ops.scaled_dot_product_attention(q, k, v, **more)]
+
+
 @aten("constant_pad_nd")
 def constant_pad(x: Tensor, pad: Any, value: float = 0) -> Tensor:
     return ops.pad(x, pad, value=value)

@@ -15,6 +15,7 @@ from trtdsl.importer.python_operators import Quotient
 from trtdsl.importer.registry import aten, tensor
 from trtdsl.ops.arguments import fixed
 from trtdsl.ops.promotion import promote
+from trtdsl.ops.special import signbit
 
 _SAME = """
     abs neg sign ceil floor exp log sqrt rsqrt reciprocal sin cos tan atan erf maximum
@@ -73,9 +74,14 @@ def square(x: Tensor) -> Tensor:
     return x * x
 
 
-@aten("addmm", "baddbmm")
+@aten("addmm", "baddbmm", "addmv")
 def addmm(bias: Any, x: Any, y: Any, beta: float = 1, alpha: float = 1) -> Tensor:
     return add(bias if beta == 1 else bias * beta, ops.matmul(x, y), alpha)
+
+
+@aten("addbmm")
+def addbmm(bias: Any, x: Tensor, y: Tensor, **factors: Any) -> Tensor:
+    return addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **factors)
 
 
 @aten("addcmul")
@@ -123,6 +129,11 @@ def expm1(x: Tensor) -> Tensor:
 aten("log2")(lambda x: ops.log(x) / math.log(2))
 aten("log10")(lambda x: ops.log(x) / math.log(10))
 aten("exp2")(lambda x: 2.0**x)
+aten("ldexp")(lambda x, exponent: x * 2.0**exponent)
+aten("fmax")(lambda x, y: ops.where(ops.isnan(y) | (x > y), x, y))
+aten("fmin")(lambda x, y: ops.where(ops.isnan(y) | (x < y), x, y))
+aten("signbit")(signbit)
+aten("copysign")(lambda x, y: ops.where(signbit(tensor(y)), -abs(x), abs(x)))
 
 
 def _logical(name: str, *xs: Any) -> Any:
@@ -201,6 +212,12 @@ for _name in ("var", "std"):
     aten(_name)(functools.partial(_spread, _name))
 
 
+@aten("var_mean")
+def var_mean(x: Tensor, dim: Any = None, *rest: Any, **settings: Any) -> list[Tensor]:
+    variance = _spread("var", x, dim, *rest, **settings)
+    return [variance, x.mean(dim if dim and dim is not True else None).reshape(variance.shape)]
+
+
 @aten("linalg_vector_norm")
 def vector_norm(
     x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
@@ -217,6 +234,9 @@ def vector_norm(
 @aten("_cdist_forward", "cdist")
 def cdist(x: Tensor, y: Tensor, order: float = 2, _mode: Any = None) -> Tensor:
     return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), order, [-1])
+
+
+aten("dist")(lambda x, y, order=2: vector_norm(x - y, order))
 
 
 @aten("_pdist_forward")

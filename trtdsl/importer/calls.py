@@ -16,7 +16,8 @@ from trtdsl.importer.registry import BUILT_IN, CONVERTERS, name_of
 from trtdsl.optional import is_torch_tensor, torch
 
 _STAY_ARRAYS = {"weight", "bias", "running_mean", "running_var", "index", "indices"}
-_ADD_AN_AXIS = {"aten.unsqueeze", "aten.stack", "aten.select_scatter"}
+_AXES = {"dim", "dims", "dim0", "dimension"}
+_TAKE_POINTS = {"aten.unsqueeze", "aten.stack", "aten.select_scatter", "aten.permute"}
 
 
 def by_role(node: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -51,8 +52,7 @@ def _converted(function: Callable[..., Any], node: Any, args: Any, kwargs: Any) 
         base = node.args[0].meta["val"]
         is_plain = base.is_contiguous() and not base.storage_offset() and base._base is None
         require(is_plain, "It reads the memory behind a view. Call .clone() on its input first.")
-    is_point = "dim" in roles or "dims" in roles or "dimension" in roles
-    is_point = is_point and name_of(node.target) not in _ADD_AN_AXIS
+    is_point = not _AXES.isdisjoint(roles) and name_of(node.target) not in _TAKE_POINTS
     is_point = is_point and getattr(args[0], "ndim", None) == 0
 
     def prepared(role: str, value: Any) -> Any:
@@ -77,7 +77,7 @@ def _conformed(results: Any, node: Any, is_point: bool) -> Iterator[Any]:
             dtype = str(example.dtype).removeprefix("torch.")
             if dtype in DTYPES and not {dtype, x.dtype} <= set(FLOATS):
                 x = x.to(dtype)
-            x = x.reshape(example.shape) if is_point else x
+            x = x.reshape(example.shape) if is_point or (x.ndim and not example.ndim) else x
         yield x
 
 

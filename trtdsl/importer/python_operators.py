@@ -6,6 +6,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+from trtdsl.graph.conditions import require
 from trtdsl.graph.size import Size, maximum, minimum, scaled
 from trtdsl.importer.registry import CONVERTERS, converter
 
@@ -59,5 +60,11 @@ CONVERTERS.update(
     {"python.sym_float": Quotient, "python.sym_max": maximum, "python.sym_min": minimum}
 )
 CONVERTERS["python.sym_sum"] = sum
-for _name in ("add", "sub", "floordiv", "mod", "neg", "getitem"):
+for _name in ("add", "sub", "floordiv", "mod", "neg"):
     CONVERTERS[f"python.{_name}"] = getattr(operator, _name)
+
+
+@converter(operator.getitem)
+def _result(results: Any, index: int) -> Any:
+    require(index < len(results), f"Its result number {index + 1} is not supported.")
+    return results[index]

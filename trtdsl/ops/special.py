@@ -28,6 +28,12 @@ def isinf(x: Tensor) -> Tensor:
     return e.eq(abs(x), math.inf)
 
 
+def signbit(x: Tensor) -> Tensor:
+    """-0 counts."""
+    with scope(precision="fp32"):
+        return (x < 0) | (1 / x < 0)
+
+
 @operator
 def nan_to_num(
     x: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
@@ -47,7 +53,7 @@ def nan_to_num(
 def atan2(x: Operand, other: Operand) -> Tensor:
     y, x = promote(x, other, least="float32")
     with scope(precision="fp32"):
-        is_left, is_below = ((part < 0) | (1 / part < 0) for part in (x, y))  # -0 counts
+        is_left, is_below = signbit(x), signbit(y)
         y, x = abs(y), abs(x)
         angle = e.atan(e.where(e.eq(x, y), e.sign(y), y / x))
         angle = e.where(is_left, math.pi - angle, angle)

@@ -14,7 +14,7 @@ from trtdsl.graph.size import is_size, maximum, minimum
 from trtdsl.graph.tensor import Tensor
 from trtdsl.importer.calls import by_role, convert, examples_of, leaves_of
 from trtdsl.importer.counted.ledger import Count, Ledger
-from trtdsl.importer.refusals import Unsupported, lacking
+from trtdsl.importer.refusals import Lacking, Unsupported, lacking
 from trtdsl.importer.registry import CONVERTERS, Function, name_of
 from trtdsl.optional import torch
 
@@ -136,7 +136,9 @@ def run_counted(ledger: Ledger, node: Any, args: Any, kwargs: Any) -> Any:
     if name.startswith("python."):
         return _arithmetic(call)
     if name not in CONVERTERS and name not in SELECTING:
-        raise lacking(node, examples_of(node))
+        if isinstance(error := lacking(node, examples_of(node)), Lacking):
+            as_it_is(call)  # refuses where a converter would get padding among its data
+        raise error
     result = RULES.get(name, as_it_is)(call)
     if any(map(ledger.has_lost, examples_of(node))):
         call.refuse()
