@@ -40,9 +40,15 @@ FRAME = cv2.resize(cv2.imread(str(bus_photo())), (1920, 1080))
 SHAPE = (1, 3, 384, 640)
 
 
-def race(runs: int, **calls: Callable[[], object]) -> dict[str, float]:
-    times = interleaved({name: host_clock(call) for name, call in calls.items()}, runs)
-    return {name: latency.median for name, latency in times.items()}
+def race(rounds: int, in_a_row: int, **calls: Callable[[], object]) -> dict[str, float]:
+    """The median time of a call. They take turns, with several calls in each."""
+
+    def turn(call: Callable[[], object]) -> None:
+        for _ in range(in_a_row):
+            call()
+
+    timers = {name: host_clock(functools.partial(turn, call)) for name, call in calls.items()}
+    return {name: ms.median / in_a_row for name, ms in interleaved(timers, rounds).items()}
 
 
 def rate(items: Callable[[], Iterable[Any]]) -> float:
@@ -62,7 +68,7 @@ def detectors(checkpoint: str) -> tuple[Predictor, Callable[..., Any]]:
 
 def boxes(checkpoint: str) -> None:
     ours, theirs = detectors(checkpoint)
-    times = race(100, ours=lambda: ours(FRAME), theirs=lambda: theirs(FRAME))
+    times = race(20, 10, ours=lambda: ours(FRAME), theirs=lambda: theirs(FRAME))
     print(f"A NumPy frame: {times['ours']:.2f} ms, and Ultralytics {times['theirs']:.2f}")
     bare = trtdsl.models.yolo(checkpoint).build_engine(SHAPE, verify=False)
     x, pixels = torch.rand(SHAPE, device="cuda"), torch.from_numpy(FRAME)
@@ -76,10 +82,12 @@ def boxes(checkpoint: str) -> None:
         timers = {name: host_clock(call) for name, call in calls.items()}
         for name, latency in interleaved(timers | {"its graph's replay": replay}, 300).items():
             print(f"  {name}: {latency}")
+    if find_release().kind == "rtx":
+        print("  Ultralytics can't run an engine of TensorRT-RTX.")
+        return
     with tempfile.TemporaryDirectory() as folder:
-        sys.modules.setdefault("tensorrt", find_release().trt)  # the name that Ultralytics imports
         rival = YOLO(trtdsl.export_ultralytics(bare, f"{folder}/best.engine"), task="detect")
-        times = race(100, ours=lambda: ours(FRAME), theirs=lambda: rival(FRAME, verbose=False))
+        times = race(20, 10, ours=lambda: ours(FRAME), theirs=lambda: rival(FRAME, verbose=False))
         print(f"  {times['ours']:.2f} ms, and Ultralytics with our plan {times['theirs']:.2f}")
 
 
@@ -100,7 +108,7 @@ def mask(_: str) -> None:
     def by_pytorch() -> Any:
         return F.interpolate(logits(), (1080, 1920), mode="bilinear").argmax(1).byte().cpu()
 
-    times = race(40, ours=lambda: ours(FRAME), opencv=by_opencv, pytorch=by_pytorch)
+    times = race(5, 10, ours=lambda: ours(FRAME), opencv=by_opencv, pytorch=by_pytorch)
     print(
         f"A mask ({(ours(FRAME).mask == by_opencv()).mean():.1%} alike): {times['ours']:.2f} ms, "
         f"and the parser's engine {times['opencv']:.2f} with OpenCV on both sides, or "
@@ -123,14 +131,22 @@ def folder(checkpoint: str) -> None:
 
 
 def video(checkpoint: str) -> None:
+    for grain in (0, 10):
+        _video(detectors(checkpoint)[0], grain)
+
+
+def _video(ours: Predictor, grain: int) -> None:
+    """The picture pans, with noise of up to `grain` levels as from a camera."""
+
     def decoded() -> Iterable[Any]:
         with av.open(str(path)) as file:
             file.streams.video[0].thread_type = "AUTO"
             yield from file.decode(video=0)
 
-    ours, _ = detectors(checkpoint)
+    specks = np.random.default_rng(0).integers(0, 2 * grain + 1, (1180, 1920, 1), np.uint8)
+    picture = FRAME[..., ::-1].clip(0, 255 - 2 * grain)
     with tempfile.TemporaryDirectory() as folder:
-        frames = (np.roll(FRAME[..., ::-1], 5 * n, 1) for n in range(100))
+        frames = (np.roll(picture, 5 * n, 1) + specks[37 * n % 100 :][:1080] for n in range(100))
         with (
             av.open(str(write_video(Path(folder, "short.mp4"), frames, crf=23))) as short,
             av.open(str(path := Path(folder, "long.mp4")), "w") as long,
@@ -145,7 +161,11 @@ def video(checkpoint: str) -> None:
                     long.mux(packet)
         rate(lambda: ours.stream(Path(folder, "short.mp4")))
         rates = rate(lambda: ours.stream(path)), rate(decoded)
-    print(f"H.264: {rates[0]:.0f} frames a second, and the decoder alone {rates[1]:.0f}")
+        megabits = path.stat().st_size * 8 / 80e6
+    print(
+        f"H.264 at {megabits:.1f} Mbit/s: {rates[0]:.0f} frames a second, and the decoder alone "
+        f"{rates[1]:.0f}"
+    )
 
 
 def volume(_: str) -> None:
@@ -153,20 +173,24 @@ def volume(_: str) -> None:
     make, shape = WIDER["nnU-Net 3D"]
     model, x = make(), noise((1, 1, 256, 384, 384), "float32")
     engine = trtdsl.models.unet(model).build_engine(shape, verify=False)
-    model.cuda().half()
+    bell = torch.exp(-0.5 * ((torch.arange(128, device="cuda") - 63.5) / 16) ** 2)
+    weights = bell[:, None, None] * bell[:, None] * bell  # MONAI's own, without its floor of 1e-3
 
     @torch.no_grad()
-    def theirs() -> Any:
-        given = torch.from_numpy(x).cuda()
-        y = sliding(given, shape[2:], 1, lambda tile: model(tile.half()), 0.5, "gaussian")
+    def theirs(dtype: torch.dtype = torch.half) -> Any:
+        given, predict = torch.from_numpy(x).cuda(), model.to("cuda", dtype)
+        y = sliding(
+            given, 128, 1, lambda tile: predict(tile.to(dtype)), 0.5, roi_weight_map=weights
+        )
         return y.cpu().numpy()
 
     def ours(budget: int | None = None) -> Any:
         return run_tiled(engine, x, overlap=0.5, memory_budget=budget)
 
-    times = race(1, ours=ours, theirs=theirs)
-    alike = (ours().argmax(1) == theirs().argmax(1)).mean()
-    print(f"A volume ({alike:.2%} alike): {times['ours']:.0f} ms, and MONAI {times['theirs']:.0f}")
+    wanted = theirs(torch.float).argmax(1)
+    for name, ms in race(1, 1, trtdsl=ours, MONAI=theirs).items():
+        alike = ((ours if name == "trtdsl" else theirs)().argmax(1) == wanted).mean()
+        print(f"A volume by {name}: {ms:.0f} ms, with {alike:.2%} of MONAI's labels in FP32")
     free, start = torch.cuda.mem_get_info()[0], time.perf_counter()
     ours(150_000_000)
     seconds, kept = time.perf_counter() - start, free - torch.cuda.mem_get_info()[0]

@@ -5,12 +5,14 @@ import importlib.util
 import os
 import re
 import sys
+import threading
 from typing import TYPE_CHECKING, Any
 
 from trtdsl.errors import TrtDslError
 
 __all__ = [
     "F",
+    "cuda_core",
     "has_torch",
     "is_installed",
     "is_torch_source",
@@ -18,6 +20,8 @@ __all__ = [
     "pip_install",
     "torch",
 ]
+
+_IMPORTING = threading.Lock()
 
 
 class _LazyTorch:
@@ -38,6 +42,12 @@ if TYPE_CHECKING:
 else:
     torch = _LazyTorch("torch")
     F = _LazyTorch("torch.nn.functional")
+
+
+def cuda_core(part: str = "") -> Any:
+    """Its import takes a third of a second, and fails if two threads are at it."""
+    with _IMPORTING:
+        return importlib.import_module(f"cuda.core{part}")
 
 
 def is_installed(package: str) -> bool:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from tests.support.checks import ROOT, network
 from tests.support.families import FAMILIES
-from trtdsl import TrtDslError, models, ops
+from trtdsl import Range, TrtDslError, models, ops
 from trtdsl.vision import Predictor, for_frames, gpu_tiles, read_image, run_tiled
 from trtdsl.vision.tiles import Tiling, blended
 
@@ -124,9 +124,20 @@ def test_tiles_on_the_gpu_are_those_on_the_host(tile, budget):
     np.testing.assert_allclose(result, wanted, atol=1e-5)
 
 
+def test_tiles_are_blended_as_by_monai():
+    from monai.inferers import sliding_window_inference
+
+    x, bell = torch.randn(1, 2, 16, 24, 32), torch.exp(-0.5 * ((torch.arange(16) - 7.5) / 2) ** 2)
+    weights = bell[:, None, None] * bell[:, None] * bell
+    wanted = sliding_window_inference(x, 16, 1, F.instance_norm, 0.5, roi_weight_map=weights)
+    net = network(ops.instance_norm, (1, 2, 16, 16, 16))
+    result = blended(net.evaluate, x.numpy(), Tiling.even(x.shape[2:], (16, 16, 16), 0.5), 1)
+    np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
 @pytest.mark.gpu
 def test_an_image_that_does_not_fit_the_gpu_passes_through_it(textures, monkeypatch):
-    predict = Predictor(textures.build_engine((1, 1, 128, 128)))
+    predict = Predictor(textures.build_engine(Range((1, 1, 64, 64), *[(1, 1, 128, 128)] * 2)))
     wanted = predict(FRAME).mask
     monkeypatch.setattr(gpu_tiles, "_room", lambda *_: 40_000)
     monkeypatch.setattr(gpu_tiles, "_BAND", 100_000)

@@ -51,6 +51,9 @@ def test_the_people_and_the_bus(checkpoints, on_gpu):
         > 0.8
     )
     assert len(predict(np.zeros((200, 300, 3), np.uint8))) == 0
+    if on_gpu:  # which uses the default stream while other threads capture their graphs
+        frame = torch.tensor(read_image(bus_photo())).cuda()
+        assert {len(each) for each in predict.stream(frame + 0 for _ in range(200))} == {5}
 
 
 @on_both

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 
 from tests.support.checks import network
@@ -18,6 +19,8 @@ from tests.support.videos import read_video, write_video
 from trtdsl import Range, TrtDslError, TrtDslWarning
 from trtdsl.cli import predict_video
 from trtdsl.vision import Predictor, for_frames
+from trtdsl.vision.preparing import rows_read
+from trtdsl.vision.recipe import Recipe
 
 ROWS, COLUMNS = np.indices((48, 64))
 SMOOTH = np.stack([ROWS * 4 + 20, COLUMNS * 3 + 30, 220 - ROWS - COLUMNS], 2).astype(np.uint8)
@@ -79,6 +82,33 @@ def test_frames_on_the_gpu():
             assert np.array_equal(result.image, given.cpu())
 
 
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+def test_only_the_rows_that_a_resize_reads_are_needed(mirror, step):
+    frames = np.random.default_rng(step).integers(0, 256, (2, 12 * step, 50, 3), np.uint8)
+    predict, rows = (
+        mirror(size=(12, 16)),
+        rows_read((12 * step, 50), Recipe(size=(12, 16)), "stretch"),
+    )
+    assert (rows is None) == (step == 2)
+    first, length, _ = rows or (0, 2, 2)
+    is_read = (np.arange(12 * step) - first) % step < length
+    for frame in frames:
+        x = F.interpolate(torch.tensor(frame).movedim(2, 0)[None] * 1.0, (12, 16), mode="bilinear")
+        wanted = F.interpolate(x, frame.shape[:2], mode="bilinear")[0].movedim(0, 2).numpy()
+        assert abs(predict(frame * is_read[:, None, None]).pixels - wanted).max() < 0.6
+
+
+@pytest.mark.gpu
+def test_memory_that_is_used_again_holds_the_right_picture(tmp_path):
+    for n in range(300):
+        Image.new("RGB", (40 + n % 7 * 9, 64 - n % 5 * 8), (n % 256, 9, 200)).save(
+            tmp_path / f"{n}.jpg"
+        )
+    results = list(Predictor(mirror_engine(), task="image").stream(tmp_path))
+    assert len(results) == 300
+    assert max(distance(x.pixels, np.asarray(Image.open(x.source))) for x in results) < 0.7
+
+
 def test_jpeg_files_are_turned_and_coloured_as_by_pillow(mirror, tmp_path):
     image = Image.fromarray(
         SMOOTH[:45, :61] ^ np.uint8([64, 0, 0]) * (COLUMNS[:45, :61, None] > 29)
@@ -86,11 +116,12 @@ def test_jpeg_files_are_turned_and_coloured_as_by_pillow(mirror, tmp_path):
     for code in range(1, 9):
         image.getexif()[0x0112] = code
         options = {"subsampling": code % 3, "progressive": code == 4, "exif": image.getexif()}
-        image.convert({5: "L", 7: "CMYK"}.get(code, "RGB")).save(
+        image.convert({3: "L", 5: "L", 7: "CMYK"}.get(code, "RGB")).save(
             tmp_path / f"{code}.JPG", **options
         )
+    image.save(tmp_path / "9.JPG", keep_rgb=True)
     results = list(mirror().stream(tmp_path))
-    assert [x.source for x in results] == [str(tmp_path / f"{n}.JPG") for n in range(1, 9)]
+    assert [x.source for x in results] == [str(tmp_path / f"{n}.JPG") for n in range(1, 10)]
     for result in results:
         wanted = np.asarray(ImageOps.exif_transpose(Image.open(result.source)).convert("RGB"))
         assert np.array_equal(result.image, wanted)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from trtdsl.backend.capabilities import ComputeCapability
 from trtdsl.cache import CacheEntry
 from trtdsl.errors import TrtDslError
-from trtdsl.optional import pip_install
+from trtdsl.optional import cuda_core, pip_install
 
 C_TYPES = {
     "bool": "bool",
@@ -63,18 +63,18 @@ def compile_kernel(
 
 
 def _compiled(text: str, entry: str, types: str, capability: ComputeCapability) -> bytes:
-    from cuda.core import Program, ProgramOptions  # which takes a third of a second
     from cuda.pathfinder import find_nvidia_header_directory
 
     headers = [find_nvidia_header_directory(part) for part in ("cudart", "cccl")]
-    options = ProgramOptions(
+    options = cuda_core().ProgramOptions(
         name="kernel.cu",
         arch="sm_{}{}".format(*capability),
         std="c++17",
         include_path=[folder for folder in headers if folder],
     )
     try:
-        made = Program(text, "c++", options).compile("cubin", name_expressions=[entry])
+        program = cuda_core().Program(text, "c++", options)
+        made = program.compile("cubin", name_expressions=[entry])
     except Exception as error:  # cuda.core keeps its class private
         raise TrtDslError(_explained(str(error), entry, types)) from None
     return bytes(made.symbol_mapping[entry]) + b"\0" + bytes(made.code)

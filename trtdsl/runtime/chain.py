@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from trtdsl.arrays import Array, numpy_type
-from trtdsl.runtime.cuda import call
+from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.exchange import OnDevice
 from trtdsl.runtime.executor import Executor
 from trtdsl.runtime.lane import LARGE
@@ -37,6 +38,28 @@ class Held(NamedTuple):
     def rows(self, start: int, count: int) -> Held:
         step = self.nbytes // self.shape[0]
         return Held(self.address + start * step, (count, *self.shape[1:]), self.dtype, self.label)
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """An array on the host whose elements, in order, lie in several."""
+
+    shape: tuple[int, ...]
+    parts: Sequence[Array]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.concatenate(self.parts, None, dtype=dtype).reshape(self.shape)
+
+
+class Rows(NamedTuple):
+    """Of each `step` rows of an array, `length` from the `first` on."""
+
+    first: int
+    length: int
+    step: int
+
+
+Item: TypeAlias = Array | OnDevice | Pieces
 
 
 class Chain:
@@ -82,13 +105,19 @@ class Chain:
         call("cuMemsetD8Async", target.address, 0, target.nbytes, self._lane.stream)
         return target
 
-    def put(self, label: Hashable, items: Sequence[Array | OnDevice], dtype: np.dtype[Any]) -> Held:
-        """The items, which have one shape, stacked. One that is on the GPU stays where it lies."""
+    def put(
+        self, label: Hashable, items: Sequence[Item], dtype: np.dtype[Any], rows: Rows | None = None
+    ) -> Held:
+        """The items, which have one shape, stacked. One that is on the GPU stays where it lies.
+
+        With `rows`, no others will be read, so they need not be sent.
+        """
         gpu, stream, first = self._pool.gpu, self._lane.stream, items[0]
         self._is_idle = False
         self._sources += items
         for theirs in {item.stream for item in items if isinstance(item, OnDevice)}:
-            order(theirs, context_of(theirs, gpu), stream, gpu.context)
+            if driver().cuStreamQuery(theirs)[0]:  # which is 0 if all of its work is done
+                order(theirs, context_of(theirs, gpu), stream, gpu.context)
         if len(items) == 1 and isinstance(first, OnDevice):
             return Held(first.address, (1, *first.shape), dtype)
         stack = self.empty(label, (len(items), *first.shape), dtype)
@@ -96,9 +125,12 @@ class Chain:
             row = stack.rows(index, 1)
             if isinstance(item, OnDevice):
                 call("cuMemcpyDtoDAsync", row.address, item.address, row.nbytes, stream)
-            else:
-                self._sources.append(data := np.ascontiguousarray(item, dtype))
-                call("cuMemcpyHtoDAsync", row.address, data.ctypes.data, row.nbytes, stream)
+                continue
+            address = row.address
+            for part in item.parts if isinstance(item, Pieces) else [item]:
+                self._sources.append(data := np.ascontiguousarray(part, dtype))
+                _upload(address, data, rows, stream)
+                address += data.nbytes
         return stack
 
     def run(
@@ -157,3 +189,15 @@ class Chain:
                 given[index] = copy = self.empty((label, index), x.shape, x.dtype)
                 call("cuMemcpyDtoDAsync", copy.address, x.address, x.nbytes, self._lane.stream)
         return given
+
+
+def _upload(address: int, data: Array, rows: Rows | None, stream: int) -> None:
+    if rows is None:
+        call("cuMemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, stream)
+        return
+    copy, places, row = driver().CUDA_MEMCPY2D(), driver().CUmemorytype, data.strides[0]
+    copy.srcMemoryType, copy.srcHost = places.CU_MEMORYTYPE_HOST, data[rows.first :].ctypes.data
+    copy.dstMemoryType, copy.dstDevice = places.CU_MEMORYTYPE_DEVICE, address + rows.first * row
+    copy.srcPitch = copy.dstPitch = rows.step * row
+    copy.WidthInBytes, copy.Height = rows.length * row, len(data) // rows.step
+    call("cuMemcpy2DAsync", copy, stream)

@@ -15,7 +15,7 @@ from trtdsl.arrays import Array, numpy_type, to_numpy
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import check_dtype
 from trtdsl.graph.spec import DType
-from trtdsl.optional import is_torch_tensor, torch
+from trtdsl.optional import cuda_core, is_torch_tensor, torch
 from trtdsl.runtime.cuda import LEGACY_STREAM, Gpu, OutOfMemoryError, call, driver
 from trtdsl.runtime.memory import DeviceArray
 from trtdsl.runtime.streams import context_of
@@ -111,10 +111,8 @@ def _packed(shape: Sequence[int], dtype: np.dtype[Any]) -> list[int]:
 
 
 def _view_of(name: str, value: Any, stream: int) -> Any:
-    from cuda.core.utils import StridedMemoryView  # which takes a third of a second
-
     try:
-        view = StridedMemoryView.from_dlpack(value, stream)
+        view = cuda_core(".utils").StridedMemoryView.from_dlpack(value, stream)
         numpy_type(view.dtype.name)
     except (TypeError, BufferError, NotImplementedError) as error:
         raise TrtDslError(f"The input {name!r} can't be read ({error}). Convert it.") from None

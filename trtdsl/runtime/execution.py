@@ -14,7 +14,7 @@ from trtdsl.program.shapes import InputShapes, choose_range
 from trtdsl.runtime.cuda import call, driver
 from trtdsl.runtime.loaded import Loaded, LoadedPlan
 from trtdsl.runtime.memory import Buffer
-from trtdsl.runtime.streams import capture
+from trtdsl.runtime.streams import capture, new_stream
 
 _MAX_GRAPHS = 16
 _MAX_SHAPE_CHANGES = 100
@@ -121,6 +121,8 @@ class PlanExecution(Execution):
         self._context: Any = None
         self._specialises: bool | None = None
         self._shape_changes = 0
+        # TensorRT's own block the default stream, so another thread's work would break a capture.
+        self._side_streams = [new_stream() for _ in range(plan.engine.num_aux_streams)]
 
     def prepare(self, shapes: InputShapes) -> None:
         given = dict(zip(self.plan.inputs, shapes, strict=True))
@@ -153,6 +155,8 @@ class PlanExecution(Execution):
         with self.plan.lock:
             for name, address in zip(ports, addresses, strict=True):
                 self._context.set_tensor_address(name, address)
+            if self._side_streams:
+                self._context.set_aux_streams(self._side_streams)
             return bool(self._context.execute_async_v3(self._stream))
 
     def run_directly(self, addresses: tuple[int, ...]) -> None:
@@ -169,6 +173,8 @@ class PlanExecution(Execution):
     def close(self) -> None:
         with self.plan.lock:
             del self._context
+        for stream in self._side_streams:
+            driver().cuStreamDestroy(stream)
 
     def _context_for(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
         self._shape_changes += 1

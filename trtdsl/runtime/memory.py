@@ -13,8 +13,8 @@ import numpy as np
 from trtdsl.arrays import Array
 from trtdsl.runtime.cuda import Gpu, call, driver
 
-ALIGNMENT = 256
-"""What TensorRT needs of an address."""
+ALIGNMENT = 512
+"""The most that TensorRT needs of an address, which is for scratch memory."""
 
 
 def aligned(size: int) -> int:

@@ -12,6 +12,7 @@ from trtdsl.errors import warn
 from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
 from trtdsl.vision.layouts import Layout, upright
+from trtdsl.vision.preparing import rows_read
 from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.results import Result, Segmentation
 from trtdsl.vision.runners import Runner
@@ -30,6 +31,9 @@ class Pipeline:
         self._at_own_size = recipe.is_dense and not recipe.size and not runner.takes_frames
         self._before = functools.cache(functools.partial(_before, runner, recipe))
         self._after = functools.cache(functools.partial(_after, runner, recipe))
+        self._rows = functools.lru_cache(64)(
+            functools.partial(rows_read, recipe=recipe, resizing=self._task.resizing)
+        )
 
     def __call__(self, frames: Sequence[Frame]) -> list[Result]:
         """They have one shape and layout, and are no more than the runner's batch."""
@@ -52,7 +56,9 @@ class Pipeline:
 
     def _pixels(self, run: Run, frames: Sequence[Frame]) -> tuple[Any, bool]:
         """(n, h, w, 3), and whether that is BGR."""
-        layout, pixels = frames[0].layout, run.put("frames", [x.data for x in frames], BYTE)
+        layout, size = frames[0].layout, frames[0].image.size
+        rows = self._rows(size) if layout in _READY and not self._runner.takes_frames else None
+        pixels = run.put("frames", [x.data for x in frames], BYTE, rows)
         bgr = bool(self._task.recipe.bgr) if self._runner.takes_frames else layout == _READY[1]
         if layout != _READY[bgr]:
             (pixels,) = run.step("upright", _upright(layout, bgr), pixels).values()

@@ -6,6 +6,7 @@ from trtdsl import kernels, ops
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Shape, minimum
 from trtdsl.graph.tensor import Tensor
+from trtdsl.runtime.chain import Rows
 from trtdsl.vision.recipe import Recipe
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -45,6 +46,15 @@ def prepared(frames: Tensor, recipe: Recipe, channels: int, fed: Shape, resizing
             **kernels.over_pixels(x.shape[0], *fed),
         )
     return fused
+
+
+def rows_read(frame: tuple[int, ...], recipe: Recipe, resizing: str) -> Rows | None:
+    """Where `prepared` shrinks by a whole number, it reads the middle one or two of that many."""
+    if not recipe.size or resizing == "square":
+        return None
+    inner = recipe.letterbox(frame).inner(0) if resizing == "letterbox" else recipe.size[0]
+    step, rest = divmod(frame[0], int(inner))
+    return None if rest or step < 3 else Rows((step - 1) // 2, 2 - step % 2, step)
 
 
 def _central_square(x: Tensor) -> Tensor:

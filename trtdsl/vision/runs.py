@@ -18,7 +18,7 @@ from trtdsl.graph.spec import FLOATS, as_dtype
 from trtdsl.graph.tensor import Tensor
 from trtdsl.network import Network, graph_of
 from trtdsl.program.shapes import check_shape
-from trtdsl.runtime.chain import Chain, Held
+from trtdsl.runtime.chain import Chain, Held, Rows
 from trtdsl.vision.channels import (
     TO_FIRST,
     TO_LAST,
@@ -39,8 +39,10 @@ class Run(Protocol):
 
     def __exit__(self, *_: object) -> None: ...
 
-    def put(self, label: Hashable, items: Sequence[Any], dtype: np.dtype[Any]) -> Any:
-        """The items, stacked."""
+    def put(
+        self, label: Hashable, items: Sequence[Any], dtype: np.dtype[Any], rows: Rows | None = None
+    ) -> Any:
+        """The items, stacked. With `rows`, no others will be read."""
 
     def sized(self, *shape: int) -> Any:
         """A value of bytes for a step that needs nothing of it but its shape."""
@@ -66,7 +68,9 @@ class ReferenceRun:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def put(self, label: Hashable, items: Sequence[Any], dtype: np.dtype[Any]) -> Array:
+    def put(
+        self, label: Hashable, items: Sequence[Any], dtype: np.dtype[Any], rows: Rows | None = None
+    ) -> Array:
         return np.stack(items).astype(dtype, copy=False)
 
     def sized(self, *shape: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from trtdsl.arrays import Array, to_numpy
 from trtdsl.errors import TrtDslError
+from trtdsl.runtime.chain import Item
 from trtdsl.runtime.cuda import find_gpu
 from trtdsl.runtime.exchange import OnDevice, device_library, download, take_device
 from trtdsl.vision.images import read_image
@@ -20,7 +21,7 @@ RGB, BGR, GREY = map(Layout, ("rgb", "bgr", "grey"))
 
 
 class Frame(NamedTuple):
-    data: Array | OnDevice
+    data: Item
     layout: Layout
     image: Original
 

@@ -10,10 +10,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
 from trtdsl.files import read_file
 from trtdsl.optional import is_installed, pip_install
+from trtdsl.runtime.chain import Item, Pieces
 from trtdsl.vision.layouts import Layout, rgb_on_host
 from trtdsl.vision.original import Original
 from trtdsl.vision.sources.frame import Frame
@@ -108,13 +111,19 @@ def video_frames(source: Any) -> Iterator[Frame]:
         yield from video
 
 
-def _planes(picture: Any) -> tuple[Array, Layout]:
+def _planes(picture: Any) -> tuple[Item, Layout]:
     """The usual 4:2:0 stays as it is, for the GPU to convert."""
     form, matrix = _FORMS.get(picture.format.name), _MATRICES.get(picture.colorspace)
     orientation = _ORIENTATIONS.get(round(picture.rotation) % 360, 1)
     if form and matrix and not (picture.height % 2 or picture.width % 2):
         is_full = picture.color_range == _FULL_RANGE or picture.format.name == "yuvj420p"
-        return picture.to_ndarray(), Layout(form, orientation, matrix, is_full)
+        widths = [picture.width, *[picture.width // (len(picture.planes) - 1)] * 2]
+        parts = [
+            np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, :width]
+            for plane, width in zip(picture.planes, widths, strict=False)
+        ]
+        shape = picture.height * 3 // 2, picture.width
+        return Pieces(shape, parts), Layout(form, orientation, matrix, is_full)
     return _rgb(picture, 1), Layout("rgb", orientation)
 
 
