@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import math
 import numbers
@@ -16,7 +17,7 @@ from trtdsl.errors import TrtDslError, warn
 from trtdsl.files import PathLike, write_file
 from trtdsl.graph.binding import by_name, one_or_all
 from trtdsl.optional import is_torch_tensor
-from trtdsl.passes.normalise.plain_forms import without_kernels
+from trtdsl.passes.speed import STAGING
 from trtdsl.program.bundle import has_bundle_suffix, is_bundle
 from trtdsl.program.plan_file import is_plan, read_plan
 from trtdsl.program.program import Program
@@ -157,8 +158,12 @@ class Engine:
             raise TrtDslError(
                 "This engine has kernels and ops.raw, so it can't be saved. Replace either."
             )
+        if lost := [name for name in self.rewrites if name in STAGING]:
+            warn(
+                f"A plain plan is slower, as it can't have {lost[0]}. Save as .trtdsl to keep that."
+            )
         graph, options = origin.dynamic()
-        with build(without_kernels(graph), options, origin.metadata) as executor:
+        with build(graph, dataclasses.replace(options, is_plain=True), origin.metadata) as executor:
             return executor.program.plan
 
     def save(self, path: PathLike) -> None:

@@ -15,7 +15,7 @@ from trtdsl.compile.profiles import choose_profiles
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of, network_of
 from trtdsl.passes import prepare
-from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.speed import SPEEDUPS, STAGING
 from trtdsl.passes.target import Target
 
 sides, kernels = st.integers(1, 9), st.sampled_from([1, 2, 3, 5, 6, 7])
@@ -187,6 +187,16 @@ def test_the_best_class_is_the_first_of_equals(height, width, classes, dim):
     assert ("compared_classes" in fired) == (dim % 4 == 0 or (dim % 4 == 1 and 1 < classes <= 24))
 
 
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 7)), min_size=1, max_size=3))
+def test_adaptive_pooling(axes):
+    sizes, cells = zip(*axes, strict=True)
+    name, x = f"adaptive_avg_pool{len(axes)}d", torch.randn(2, 3, *sizes)
+    built, fired = rewritten(network(lambda x: getattr(ops, name)(x, cells), ("n", 3, *sizes)))
+    assert_close(built.evaluate(x), getattr(torch.nn.functional, name)(x, cells))
+    if max(cells) > 1 and any(size % count for size, count in axes):
+        assert fired == {"multiplied_pooling"}
+
+
 def pyramid(x, middle, outputs, kernel, has_bias):
     bias = torch.randn(middle) if has_bias else None
     lateral = ops.conv2d(x, torch.randn(middle, x.shape[1], 1, 1), bias)
@@ -260,8 +270,9 @@ EXAMPLES = {
     "padded_stem": (3, lambda x: conv(x, 32, 7, 2)),
     "ungrouped_convolutions": (8, few_groups),
     "unfused_norms": (8, enlarged_norm),
+    "multiplied_pooling": (8, lambda x: ops.adaptive_avg_pool2d(conv(x, 16), (3, 5))),
 }
-FIXED_SIZES_ONLY = ("uncast_group_norm",)
+FIXED_SIZES_ONLY = "uncast_group_norm", "multiplied_pooling"
 DYNAMIC_SIZES_ONLY = "padded_stem", "unfused_norms"
 
 
@@ -270,7 +281,7 @@ def example(name):
     return network(function, ("n", channels, "h", "w")), torch.randn(2, channels, 16, 24)
 
 
-@pytest.mark.parametrize("name", SPEEDUPS)
+@pytest.mark.parametrize("name", [name for name in SPEEDUPS if name not in STAGING])
 def test_each_fires_and_can_be_turned_off(name):
     net, x = example(name)
     shape = None if name in DYNAMIC_SIZES_ONLY else x.shape
@@ -282,7 +293,7 @@ def test_each_fires_and_can_be_turned_off(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", SPEEDUPS)
+@pytest.mark.parametrize("name", EXAMPLES)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_on_the_gpu(name, dynamic):
     net, x = example(name)

@@ -7,7 +7,7 @@ from tests.random_networks.data import X
 from trtdsl import Range
 from trtdsl.graph.size import substitute
 
-IMPORTS = """from tests.random_networks.data import C, M, N, P, W
+IMPORTS = """from tests.random_networks.data import HALVE, C, M, N, P, W
 from trtdsl import Network, layers, ops, scope
 """
 _PROGRAM = '''"""Seed {case.seed}. Run it from the project's root. It failed with:

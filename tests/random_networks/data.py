@@ -6,6 +6,11 @@ import numpy as np
 
 from trtdsl import load_weights
 
+HALVE = """__global__ void halve(const float* x, float* y, int count) {
+  int at = blockIdx.x * blockDim.x + threadIdx.x;
+  if (at < count) y[at] = x[at] / 2;
+}"""
+
 
 def W(seed, *shape):
     """Weights that keep the signal's size."""

@@ -77,6 +77,7 @@ add(
     "ops.instance_norm({x}, weight={maybe(C(c))}, bias={maybe(C(c))})",
 )
 _UP = "ops.interpolate({}, scale_factor=2)".format
+_LARGE = "ops.interpolate({x}, (120, 140)); "
 _STEM = "{x}[:, :3]; "
 FOR_REWRITES = {
     "add_before_upsampling": "ops.interpolate({x}, {target}, 'bilinear');"
@@ -89,6 +90,11 @@ FOR_REWRITES = {
     "folded_laterals": "{conv(x, 2 * c, 3, 2)}; "
     + _UP("{a}")
     + "; {conv(x, 2 * c, 1)}; {b} + {e}; {conv(f, k=3)}",
+    "multiplied_pooling": "{conv(x)}; ops.adaptive_avg_pool2d({a}, {per(2, 3, 6)})",
+    "norm_kernels": _LARGE + "{conv(a, pick(3, 8, 20), 1)};"
+    " ops.instance_norm({b}, weight={maybe(C(b.c))}); {act}({e})",
+    "packed_rows": "{conv(x, 32)}; ops.interpolate({a}, (128, 128)); {conv(b, 32, 3)};"
+    " ops.instance_norm({e})",
     "packed_deconvolution": "ops.conv_transpose2d({x}, {W(c, o, 2, 2)}, {maybe(C(o))}, 2)",
     "packed_stem": _STEM + "{conv(a, None, 3, pick(1, 2))}; {act}({b})",
     "padded_channels": "{conv(x, 40)}; {act}({a}); {conv(b)}",
@@ -106,6 +112,7 @@ FOR_REWRITES = {
     " ops.conv2d({b}, {W(8, 2, 1, 1)}, groups=4)",
     "wide_pointwise": "{conv(x, 256, 1)}; {conv(a, 256, 1)}; {conv(b, 3, 1)}",
 }
+add(OTHERS, is_float, "{x}.to('float32'); ops.kernel(HALVE, {a}, plain=lambda v: v / 2)")
 add(LAYERS, is_map(2), FOR_REWRITES["conv_before_upsampling"])
 add(
     OTHERS,

@@ -23,9 +23,9 @@ from trtdsl import ops
 from trtdsl.graph.op import OPS
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
-from trtdsl.passes import prepare
+from trtdsl.passes import add_kernels, prepare
 from trtdsl.passes.match import Pattern, rule
-from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.speed import SPEEDUPS, STAGING
 from trtdsl.passes.target import Target
 
 SEEDS = range(len(TEMPLATES))
@@ -60,7 +60,7 @@ def test_every_operator_is_drawn():
     sources = " ".join(drawn(seed).source for seed in SEEDS)
     assert set(ops.__all__) - set(re.findall(r"ops\.(\w+)\(", sources)) == set()
     tags = {node.op.tag for seed in SEEDS for node in graph_of(drawn(seed).network()).nodes}
-    assert OPS.keys() - tags == {"unpack", "quantize"}  # which only passes and INT8 make
+    assert OPS.keys() - tags == {"unpack", "hand_on", "take_over", "quantize"}  # of passes and INT8
 
 
 @pytest.mark.parametrize("name", SPEEDUPS)
@@ -70,9 +70,10 @@ def test_every_rewrite_is_met(name):
 
 
 def fires(name, case):
-    graph, speedups = graph_of(case.network()), [name, "conv_before_upsampling"]
+    graph, speedups = graph_of(case.network()), [name, "conv_before_upsampling", "norm_kernels"]
     graphs = graph, specialise(graph, case.trial.turns[0])
-    return any(name in prepare(each, Target(speedups=speedups))[1] for each in graphs)
+    step = add_kernels if name in STAGING else prepare
+    return any(name in step(each, Target(speedups=speedups))[1] for each in graphs)
 
 
 def one_step(code, precision="fp16"):

@@ -84,8 +84,7 @@ def torch_replay(model: Any, inputs: Mapping[str, Array]) -> Iterator[Timer]:
 
     One that waits for the GPU, as detectors do to count their boxes, can only be called plainly.
     """
-    xs = [to_torch(array).cuda() for array in inputs.values()]
-    xs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in xs]
+    xs = [_channels_last(to_torch(array).cuda()) for array in inputs.values()]
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
     torch.cuda.synchronize()
 
@@ -131,6 +130,10 @@ def _waits_for_the_gpu(call: Callable[[], None]) -> bool:
 
 def on_the_gpu(model: Any) -> Any:
     for weight in model.cuda().parameters():
-        if weight.ndim == 4:
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+        weight.data = _channels_last(weight.data)
     return model
+
+
+def _channels_last(x: Any) -> Any:
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
+    return x.contiguous(memory_format=layout) if layout else x

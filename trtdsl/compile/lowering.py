@@ -65,6 +65,13 @@ class NetworkLowering:
             if not self._release.capabilities.strong_typing:
                 tensor.dtype = self._release.dtype(dtype)
 
+    def hold_channels_last(self, ports: Sequence[str]) -> None:
+        net, formats = self.net, {4: self.trt.TensorFormat.HWC8, 5: self.trt.TensorFormat.DHWC8}
+        inputs = map(net.get_input, range(net.num_inputs))
+        for tensor in (*inputs, *map(net.get_output, range(net.num_outputs))):
+            if tensor.name in ports:
+                tensor.allowed_formats = 1 << int(formats[len(tensor.shape)])
+
     def name_weights(self) -> None:
         """For a refit to find them by. Only weights that a layer has can be named."""
         for weights, name in self._unnamed:

@@ -38,6 +38,10 @@ class Options:
     profiles: Sequence[Profile] = ()
     in_fp32: tuple[str, ...] | None = None
     """The layers whose values don't fit FP16. None until they have been looked for."""
+    is_plain: bool = False
+    """Whether the program must be one plan."""
+    channels_last: Sequence[str] = ()
+    """The ports that have that format, in a plan between kernels."""
     example: Mapping[str, Array] | None = field(default=None, compare=False)
     """Inputs of the user's, on which the engine is checked."""
 

@@ -62,6 +62,7 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
     builder = new_builder(options)
     lowering = NetworkLowering(release, release.new_network(builder), options.precision, whole)
     lowering.add_graph(graph)
+    lowering.hold_channels_last(options.channels_last)
     if options.refittable:
         lowering.name_weights()
     description = dataclasses.replace(

@@ -11,16 +11,20 @@ from trtdsl.arrays import numpy_type
 from trtdsl.backend.capabilities import TURING
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan import build_plan, describe
+from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import envelope
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.apply import make_node
 from trtdsl.graph.binding import is_named
 from trtdsl.graph.graph import Graph, Input
-from trtdsl.graph.replay import redo, specialise
+from trtdsl.graph.replay import redo, rewrite_where, specialise
+from trtdsl.graph.saving import can_be_saved
 from trtdsl.graph.size import names_in
 from trtdsl.graph.tensor import Node, Tensor, index_of, node_of, spec_of
 from trtdsl.ops.constants import Constant
 from trtdsl.ops.kernel_layer import Kernel
+from trtdsl.passes import add_kernels
+from trtdsl.passes.handover import TakeOver, at_the_ports, hand_on, take_over
 from trtdsl.program.program import Program
 from trtdsl.program.stages import KernelStage, PlanStage, Stages, pack_stages
 from trtdsl.runtime.cuda import find_gpu, has_gpu
@@ -28,12 +32,17 @@ from trtdsl.runtime.cuda import find_gpu, has_gpu
 
 def build_program(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
     """One plan or, for a graph with kernels, those and a plan for the layers between them."""
-    if not has_kernels(graph):
-        return build_plan(graph, options, metadata)
-    if options.refittable:
+    if options.refittable and has_kernels(graph):
         raise TrtDslError("An engine with kernels can't be refitted. Leave out refittable.")
+    if options.refittable or options.is_plain:
+        return build_plan(graph, options, metadata)
     graph = specialise(graph, envelope(options.profiles).fixed)
-    cut = _Cut(graph)
+    target = options.target_for(graph)
+    staged, fired = add_kernels(graph, target) if can_be_saved(graph) else (graph, [])
+    if not has_kernels(staged):
+        return build_plan(graph, options, metadata)
+    cut = _Cut(_with_handovers(staged) if fired else staged)
+    options = dataclasses.replace(options, rewrites=tuple(target.speedups))
     gpu = find_gpu(options.device).capability if has_gpu(options.device) else TURING
     kernels = {node: cut.kernel_stage(node) for node in cut.kernels}
     for node, stage in kernels.items():  # before the plans, which take far longer
@@ -46,11 +55,14 @@ def build_program(graph: Graph, options: Options, metadata: Mapping[str, Any]) -
     for level in range(max(cut.levels.values()) + 1):
         steps += [stage for node, stage in kernels.items() if cut.levels[node] == level]
         if part := cut.part(level):
-            parts.append(program := build_plan(part, options, {}))
+            part, ports = at_the_ports(part)
+            own = dataclasses.replace(options, channels_last=ports)
+            parts.append(program := build_plan(part, own, {}))
             steps.append(PlanStage(tuple(part.inputs), tuple(part.outputs), program.plan))
+    fired += [name for each in parts for name in each.description.rewrites]
     description = dataclasses.replace(
         describe(graph, options, metadata),
-        rewrites=list(dict.fromkeys(name for each in parts for name in each.description.rewrites)),
+        rewrites=list(dict.fromkeys(fired)),
         plugins=sorted({tuple(name) for each in parts for name in each.description.plugins}),
         has_loop=any(each.description.has_loop for each in parts),
     )
@@ -62,11 +74,43 @@ def has_kernels(graph: Graph) -> bool:
     return any(isinstance(node.op, Kernel) for node in graph.layers)
 
 
-class _Cut:
-    """A layer's level is the number of kernels on the longest way to it. Each level is one plan.
+def _levels(graph: Graph) -> dict[Node, int]:
+    """The number of kernels on the longest way to each layer. Constants' layers have none."""
+    levels = {node_of(x): 0 for x in graph.inputs.values()}
+    for node in graph.layers:
+        before = [levels[n] for n in map(node_of, _reads(node)) if n in levels]
+        if isinstance(node.op, Kernel):
+            levels[node] = max(before, default=0) + 1
+        elif before:
+            levels[node] = max(before)
+    return levels
 
-    Layers that follow from no input and no kernel are made again in each plan that reads them.
-    """
+
+def _with_handovers(graph: Graph) -> Graph:
+    """A map in FP16 that one plan makes for a later one is handed over as it is held."""
+    levels, handed = _levels(graph), dict[Tensor, Tensor]()
+
+    def passed(old: Tensor, new: Tensor, reader: Node) -> Tensor:
+        maker = node_of(old)
+        crosses = maker in levels and levels[maker] < levels[reader] and old.ndim > 3
+        is_half = old.dtype == "float32" and working_type(maker, "fp16") == "float16"
+        if not (crosses and is_half) or isinstance(maker.op, Input | Kernel | TakeOver):
+            return new
+        if new not in handed:
+            handed[new] = take_over(hand_on(new))
+        return handed[new]
+
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        if isinstance(node.op, Kernel):
+            return None
+        given = [passed(old, new, node) for old, new in zip(node.inputs, inputs, strict=True)]
+        return None if given == list(inputs) else redo(node, given)
+
+    return rewrite_where(graph, visit)
+
+
+class _Cut:
+    """Each level is one plan. A layer that has none is made again in each plan that reads it."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -75,13 +119,8 @@ class _Cut:
             needed.update(map(node_of, _reads(node)) if node in needed else ())
         self._layers = [node for node in graph.layers if node in needed]
         self.kernels = [node for node in self._layers if isinstance(node.op, Kernel)]
-        self.levels = {node_of(x): 0 for x in graph.inputs.values()}
-        for node in self._layers:
-            before = [self.levels[n] for n in map(node_of, _reads(node)) if n in self.levels]
-            if isinstance(node.op, Kernel):
-                self.levels[node] = max(before, default=0) + 1
-            elif before:
-                self.levels[node] = max(before)
+        self._depths = _levels(graph)
+        self.levels = {n: at for n, at in self._depths.items() if not isinstance(n.op, TakeOver)}
 
         ports = {**graph.inputs, **graph.outputs}
         self.specs = {name: spec_of(x) for name, x in ports.items()}
@@ -95,7 +134,8 @@ class _Cut:
         for node in self._layers:
             for x in _reads(node):
                 level = self.levels.get(node, 0)
-                if self.levels.get(node_of(x), level) < level or isinstance(node.op, Kernel):
+                is_later = self.levels.get(node_of(x), level) < level
+                if is_later or isinstance(node.op, Kernel | TakeOver):
                     self._hand_on(x)
 
     def kernel_stage(self, node: Node) -> KernelStage:
@@ -154,7 +194,7 @@ class _Cut:
         return self._names[x]
 
     def _level_of(self, x: Tensor) -> int:
-        return self.levels.get(node_of(x), 0)
+        return self._depths.get(node_of(x), 0)
 
     @staticmethod
     def _is_in_a_plan(x: Tensor) -> bool:

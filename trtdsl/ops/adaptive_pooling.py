@@ -51,14 +51,17 @@ class AdaptiveAvgPool(AdaptivePool, tag="adaptive_avg_pool"):
     def infer(self, x: Spec) -> Spec:
         return self.pooled(x)
 
+    def window(self, shape: Shape) -> tuple[int, ...]:
+        """That of the plain pooling that it equals, if there is a small one."""
+        ratios = tuple(map(_whole_ratio, shape[2:], self.sizes(shape)))
+        return ratios if 0 < int(product(ratios)) <= _MAX_WINDOW else ()
+
     def expand(self, x: Tensor) -> Tensor:
         sizes = self.sizes(x.shape)
         if all(size == 1 for size in sizes):
             return x.mean(list(range(2, x.ndim)), keepdim=True)
-        ratios = [_whole_ratio(old, new) for old, new in zip(x.shape[2:], sizes, strict=True)]
-        if 0 not in ratios and int(product(ratios)) <= _MAX_WINDOW:
-            window, zeros = tuple(ratios), (0,) * len(sizes)
-            return apply(AvgPool(window, window, zeros, False, True, None), x)
+        if window := self.window(x.shape):
+            return apply(AvgPool(window, window, (0,) * len(sizes), False, True, None), x)
         for dim, size in enumerate(sizes, 2):
             if size != x.shape[dim]:
                 places, ends = _windows(x.shape[dim], size)

@@ -53,7 +53,7 @@ class Loaded(ABC):
 
 
 class LoadedPlan(Loaded):
-    def __init__(self, program: Program, gpu: Gpu) -> None:
+    def __init__(self, program: Program, gpu: Gpu, is_stage: bool = False) -> None:
         plan, description, release = program.plan, program.description, release_for(program.plan)
         super().__init__(description, gpu)
         self.release = release
@@ -81,6 +81,11 @@ class LoadedPlan(Loaded):
             if self.engine is None:
                 raise _error(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
+        for name in () if is_stage else (*self.inputs, *self.outputs):
+            if (form := self.engine.get_tensor_format(name).name) != "LINEAR":
+                raise TrtDslError(
+                    f"The engine's {name!r} has the format {form}. Build it with linear formats."
+                )
 
     @property
     def plans(self) -> list[LoadedPlan]:

@@ -52,7 +52,7 @@ class LoadedStages(Loaded):
             failure.callback(self.close)
             for step in stages.steps:
                 if isinstance(step, PlanStage):
-                    self.loaded.append(LoadedPlan(Program.of(step.plan), gpu))
+                    self.loaded.append(LoadedPlan(Program.of(step.plan), gpu, is_stage=True))
                 else:
                     self.loaded.append(
                         load_kernel(step.compiled(stages.specs, gpu.capability), gpu)
@@ -115,7 +115,8 @@ class StagedExecution(Execution):
                     step.name, function, grid, step.block, count, scalars
                 )
             else:
-                own = tuple(layout.shapes[name] for name in self._parts[index].plan.inputs)
+                ports = self._parts[index].plan.inputs.items()  # a format may reorder the axes
+                own = tuple(layout.shapes[k] if -1 in x.shape else x.shape for k, x in ports)
                 if self._parts[index].shapes != own:
                     self._parts[index].set_shapes(own)
         self.output_shapes = {name: layout.shapes[name] for name in self.plan.outputs}

@@ -14,7 +14,10 @@ from trtdsl.passes.speed.conv_before_upsampling import (
 )
 from trtdsl.passes.speed.copied_concats import copied_concats
 from trtdsl.passes.speed.folded_laterals import folded_laterals
+from trtdsl.passes.speed.multiplied_pooling import multiplied_pooling
+from trtdsl.passes.speed.norm_kernels import norm_kernels
 from trtdsl.passes.speed.packed_deconvolution import packed_deconvolution
+from trtdsl.passes.speed.packed_rows import packed_rows
 from trtdsl.passes.speed.packed_stem import packed_stem
 from trtdsl.passes.speed.padded_channels import padded_channels
 from trtdsl.passes.speed.padded_stem import padded_stem
@@ -31,6 +34,8 @@ from trtdsl.passes.speed.wide_pointwise import wide_pointwise
 SPEEDUPS: dict[str, Pass] = {
     function.__name__: function
     for function in (
+        norm_kernels,
+        packed_rows,
         ungrouped_convolutions,
         packed_stem,
         padded_stem,
@@ -41,6 +46,7 @@ SPEEDUPS: dict[str, Pass] = {
         packed_deconvolution,
         stay_packed,
         sliced_pooling,
+        multiplied_pooling,
         compared_classes,
         add_before_upsampling,
         sibling_convolutions,
@@ -54,8 +60,11 @@ SPEEDUPS: dict[str, Pass] = {
 }
 """In the order they run. Each returns its argument if nothing matches."""
 
-_DOUBTFUL = pointwise_before_upsampling, sibling_convolutions, copied_concats
-_FOR_FIXED_MAPS = packed_stem, padded_channels
+STAGING = norm_kernels.__name__, packed_rows.__name__
+"""Those that add kernels, so run before a graph is cut into stages. A plain plan does without."""
+
+_DOUBTFUL = pointwise_before_upsampling, sibling_convolutions
+_FOR_FIXED_MAPS = packed_stem, padded_channels, copied_concats
 _FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions
 
 
