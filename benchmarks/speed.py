@@ -8,6 +8,7 @@ import contextlib
 import copy
 import functools
 import statistics
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from benchmarks.chart import save_chart
 from benchmarks.floor import ceilings, floor, work_of
 from benchmarks.suite import SUITE, WIDER, chosen
 from benchmarks.turns import check_complete, machine, markdown, side_by_side
-from trtdsl.arrays import noise
+from trtdsl.arrays import Array, noise
 from trtdsl.compare.parser import engine_from_module, in_precision
 from trtdsl.compare.runners import engine_runner, on_the_gpu, run_module, torch_replay
 from trtdsl.compile.difference import difference
@@ -32,15 +33,28 @@ from trtdsl.runtime.timing import Timer
 Case = tuple[str, int]
 
 
+def through_onnx(model: Any, x: Array) -> trtdsl.Network:
+    """From an export in FP32, as users have it. The parser still gets one in FP16."""
+    kept = in_precision(model, "float32", len(trtdsl.models.load(model).outputs))
+    with tempfile.TemporaryDirectory() as folder:
+        path, given = Path(folder, "model.onnx"), torch.from_numpy(x).cuda()
+        torch.onnx.export(kept.cuda(), (given,), path, dynamo=False, opset_version=17)
+        return trtdsl.from_onnx(path)
+
+
 def prepare(
-    with_compile: bool, case: Case, stack: contextlib.ExitStack, search: Any
+    options: argparse.Namespace, case: Case, stack: contextlib.ExitStack, search: Any
 ) -> tuple[list[dict[str, Timer]], dict[str, Any]]:
     """The timers of one case, warmed up, and what else there is to say about it."""
     (make, size), batch = (SUITE | WIDER)[case[0]], case[1]
     shape = (batch, 3, size, size) if isinstance(size, int) else size
     model, data = make(), {"image": noise(shape, "float32")}
-    is_imported = "imported" in case[0]
-    net = trtdsl.from_torch(model, data["image"]) if is_imported else trtdsl.models.load(model)
+    if options.onnx:
+        net = through_onnx(model, data["image"])
+    elif "imported" in case[0]:
+        net = trtdsl.from_torch(model, data["image"])
+    else:
+        net = trtdsl.models.load(model)
     data = dict.fromkeys(net.inputs, data["image"])
     graph, settings = resolve(graph_of(net), shape, Options(verify=False, cache=False))
     runners = [
@@ -59,7 +73,7 @@ def prepare(
         timers[runner.name] = stack.enter_context(runner.timer())
         facts[f"{runner.name} error"] = max(map(difference, runner.results, expected))
         facts[f"{runner.name} bytes"] = runner.device_bytes
-    if with_compile:
+    if options.compile:
         timers["torch.compile"] = stack.enter_context(
             torch_replay(torch.compile(half, dynamic=False), data)
         )
@@ -102,11 +116,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of the names of the networks to time")
     parser.add_argument("--compile", action="store_true", help="time torch.compile too")
     parser.add_argument("--wider", action="store_true", help="the wider set, with the 3D networks")
+    parser.add_argument("--onnx", action="store_true", help="read ours from an ONNX file")
     options = parser.parse_args()
     cases = [(name, batch) for name in chosen(options.names) for batch in (1, 8)]
     if options.wider:
         cases = [(name, WIDER[name][1][0]) for name in chosen(options.names, WIDER)]
-    results, title = side_by_side(functools.partial(prepare, options.compile), cases), machine()
+    results, title = side_by_side(functools.partial(prepare, options), cases), machine()
     rivals = ["parser", "eager", *["torch.compile"] * options.compile]
     limits = ceilings()
     print(f"{title}, in ms\n\n{table(results, rivals, limits)}\n")

@@ -211,6 +211,24 @@ def test_converters(write):
             from_onnx(path, converters={"Scale": converters["mine.Scale"]} | wrong)
 
 
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_kernel_as_a_converter(write, on_gpu):
+    source = """__global__ void hyperbolic(const float* x, float* y, int count) {
+      int at = blockIdx.x * blockDim.x + threadIdx.x;
+      if (at < count) y[at] = sinhf(x[at]);
+    }"""
+    path = write(UNKNOWN.replace("axis=5", "axis=1"), w=(w := noise(4) / 4))
+    converters = {
+        "Scale": lambda x, weight, by, **_: x * (weight * by),
+        "Sinh": lambda x: ops.kernel(source, x, plain=lambda x: (ops.exp(x) - ops.exp(-x)) / 2),
+        "Softmax": lambda x, axis: x,
+    }
+    net, x = from_onnx(path, converters=converters), noise(3, 4)
+    engine = net.build_engine(x.shape, "fp32", verify=on_gpu)
+    result = engine(x) if on_gpu else net.evaluate(x)
+    assert_close(result, np.sinh(np.maximum(6 * w * w * x, 0)) + x)
+
+
 def test_a_plugin_by_name(write):
     path = write(UNKNOWN.replace("axis=5", "axis=1"), w=noise(4))
     with pytest.raises(TrtDslError, match=r"doesn't give the shape of 'c'.*ops\.plugin\('S'"):
