@@ -103,6 +103,21 @@ def test_a_branch_on_the_size_is_not_assumed_for_other_sizes():
         net.evaluate(torch.rand(1, 1, 8, 12))
 
 
+def test_a_size_with_a_branch_that_a_network_cannot_check_is_fixed():
+    def function(x):
+        return x * 2 if x.shape[2] ** 0.5 > 3 else x
+
+    with pytest.warns(TrtDslWarning, match="fixes dimension 2 of the input 'x' at 12"):
+        net = from_torch(Calls(function), torch.rand(1, 1, 12, 12))
+    assert_close(net.evaluate(x := torch.rand(3, 1, 12, 5)), x * 2)
+
+
+def test_a_size_that_the_module_all_but_fixes_is_told():
+    with pytest.warns(TrtDslWarning, match="dimension 3 of the input 'x' between 28 and 41"):
+        net = from_torch(Calls(lambda x: x * int(x.shape[3] // 14)), torch.rand(1, 1, 12, 30))
+    assert_close(net.evaluate(x := torch.rand(1, 1, 5, 41)), x * 2)
+
+
 def test_a_size_that_the_module_fixes_is_told():
     with pytest.warns(TrtDslWarning, match="fixes dimension 2"):
         from_torch(nn.Linear(5, 2), torch.rand(2, 3, 5))

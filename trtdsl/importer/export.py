@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from trtdsl.errors import TrtDslError
 from trtdsl.importer.batched_nms import as_one_operator
-from trtdsl.importer.guards import depends_on_data, own_guards
+from trtdsl.importer.guards import depends_on_data, is_followed, own_guards
 from trtdsl.importer.origins import recorded
 from trtdsl.importer.registry import name_of
 from trtdsl.optional import is_torch_tensor, torch
@@ -19,11 +20,13 @@ Axes = dict[tuple[int, int], int]
 
 
 def export(module: Any, example: Any, varying: Axes) -> Any:
-    """An axis stays fixed where the module treats a size differently for being 1."""
+    """An axis stays fixed where the module treats a size differently for being 1, or branches on
+    it in a way that a network can't check."""
+    watch = _Branches(varying)
     try:
-        program = _export(module, example, varying)
+        program = _export(module, example, varying, watch)
     except Exception:  # the user's own code runs here
-        if not (fixed := {axis for axis, size in varying.items() if size == 1}):
+        if not (fixed := watch.fixed or {axis for axis, size in varying.items() if size == 1}):
             raise
     else:
         if not (fixed := set(_misfits(program, varying))):
@@ -31,7 +34,33 @@ def export(module: Any, example: Any, varying: Axes) -> Any:
     return export(module, example, {axis: varying[axis] for axis in varying.keys() - fixed})
 
 
-def _export(module: Any, example: Any, varying: Axes) -> Any:
+class _Branches:
+    """Ends an export at the first such branch. With sizes varying, the rest may take minutes."""
+
+    def __init__(self, varying: Axes) -> None:
+        self.varying, self.fixed = varying, set[tuple[int, int]]()
+        self._sizes: Axes = {}
+        self._seen = 0
+
+    def begin(self, _: Any, args: Any, kwargs: Any) -> None:
+        from torch.utils import _pytree as pytree
+
+        if not self._sizes:
+            inputs = list(filter(is_torch_tensor, pytree.tree_leaves((args, kwargs))))
+            self._sizes = {(index, dim): inputs[index].shape[dim] for index, dim in self.varying}
+
+    def check(self, *_: Any) -> None:
+        nodes = {axis: size.node for axis, size in self._sizes.items() if hasattr(size, "node")}
+        for shape_env in {node.shape_env for node in nodes.values()}:
+            for relation, _place in own_guards(shape_env, self._seen):
+                symbols = set() if is_followed(relation) else relation.free_symbols
+                self.fixed |= {axis for axis, n in nodes.items() if n.expr.free_symbols & symbols}
+            self._seen = len(shape_env.guards)
+        if self.fixed:
+            raise TrtDslError("The module branches on a size that was to vary.")
+
+
+def _export(module: Any, example: Any, varying: Axes, watch: _Branches) -> Any:
     """PyTorch loses track of a size that is 1 in the example, so those are doubled."""
     from torch.utils import _pytree as pytree
 
@@ -44,11 +73,14 @@ def _export(module: Any, example: Any, varying: Axes) -> Any:
         shapes[x] = {dim: torch.export.Dim.AUTO for dim, size in enumerate(sizes) if size}
     args, kwargs = pytree.tree_unflatten(leaves, nesting)
     # Without for_inference, one attempt would leave its fake tensors to the next.
-    with for_inference(module), as_one_operator(), _watching(bool(varying)):
+    with for_inference(module), as_one_operator(), _watching(bool(varying), watch.check):
+        if varying and not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(watch.begin, prepend=True, with_kwargs=True)
+            module.register_forward_hook(watch.check)
         return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if varying else None)
 
 
-def _watching(is_dynamic: bool) -> Any:
+def _watching(is_dynamic: bool, check: Callable[[], None]) -> Any:
     """PyTorch's max_pool1d fixes the length in an export, where max_pool2d doesn't."""
     functions = torch.nn.functional
 
@@ -62,6 +94,7 @@ def _watching(is_dynamic: bool) -> Any:
             called = pool if is_dynamic and func is functions.max_pool1d else func
             if torch.compiler.is_dynamo_compiling():  # within torch.cond
                 return called(*args, **kwargs or {})
+            check()
             with recorded(func):
                 return called(*args, **kwargs or {})
 

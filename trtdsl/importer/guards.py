@@ -6,7 +6,7 @@ from typing import Any
 
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.conditions import Condition
-from trtdsl.graph.size import Size, maximum, minimum, product
+from trtdsl.graph.size import Size, maximum, minimum, product, variable
 from trtdsl.optional import is_torch_source
 
 _FUNCTIONS: dict[str, Any] = {
@@ -27,9 +27,9 @@ def depends_on_data(size: Any) -> bool:
     return hasattr(size, "node") and bool(free_unbacked_symbols(size.node.expr))
 
 
-def own_guards(shape_env: Any) -> Iterator[tuple[Any, Any]]:
+def own_guards(shape_env: Any, start: int = 0) -> Iterator[tuple[Any, Any]]:
     """The branches that the module's own code took. PyTorch's kernels branch too, to no effect."""
-    for guard in shape_env.guards:
+    for guard in shape_env.guards[start:]:
         place = guard.sloc.framework_loc
         if not is_torch_source(str(getattr(place, "filename", place))):
             yield guard.expr.xreplace(shape_env.replacements), guard.sloc
@@ -44,6 +44,15 @@ def assumptions(shape_env: Any, symbols: Mapping[Any, Size]) -> Iterator[Conditi
                 f"The module branches on {relation} at {place}, which trtdsl can't follow for "
                 "other sizes. Use dynamic=False."
             ) from None
+
+
+def is_followed(relation: Any) -> bool:
+    """Whether a network can check it as it runs."""
+    try:
+        list(_conditions(relation, {each: variable(str(each)) for each in relation.free_symbols}))
+    except (KeyError, TypeError):
+        return False
+    return True
 
 
 def _conditions(relation: Any, symbols: Mapping[Any, Size]) -> Iterator[Condition]:

@@ -11,6 +11,8 @@ from trtdsl.arrays import to_torch
 from trtdsl.compile.profiles import with_multiples
 from trtdsl.errors import TrtDslError, listing, warn
 from trtdsl.graph import editing
+from trtdsl.graph.binding import named_part
+from trtdsl.graph.conditions import Condition, workable_sizes
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.scope import Scope, entering
 from trtdsl.graph.size import Size, Symbolic
@@ -114,9 +116,27 @@ def _placeholders(captured: Captured, net: Network) -> dict[Any, Any]:
                 factor, symbol = size.node.expr.as_coeff_Mul()
                 symbols.setdefault(symbol, ours // int(factor))
     first = next(iter(inputs))
-    for condition in dict.fromkeys(assumptions(shape_env, symbols)) if shape_env else ():
+    conditions = list(dict.fromkeys(assumptions(shape_env, symbols))) if shape_env else []
+    for condition in conditions:
         values[first] = ops.require_size(values[first], condition.size, condition.exact)
+    _warn_of_narrow_sizes(net, conditions)
     return values
+
+
+def _warn_of_narrow_sizes(net: Network, conditions: list[Condition]) -> None:
+    """As after `int(height // 14)`, which leaves a size little more room than if it were fixed."""
+    exact = [condition for condition in conditions if condition.exact]
+    for name, x in net.inputs.items():
+        for axis, size in enumerate(x.shape):
+            if not isinstance(size, Symbolic):
+                continue
+            variable, multiple = named_part(size)
+            sizes = workable_sizes(variable, exact) * multiple
+            if len(sizes) and sizes[-1] < 2 * sizes[0]:
+                warn(
+                    f"The module holds dimension {axis} of the input {name!r} between {sizes[0]} "
+                    f"and {sizes[-1]}. For another size, import it with an example of that size."
+                )
 
 
 def _warn_of_state(program: Any, needed: set[Any]) -> None:
