@@ -13,6 +13,12 @@ FINALS: list[Any] = [
 ]
 GROUPS = [0, 8, 4, 1, 2, 16, 32]
 EPS = [1e-5, 1e-3, 1e-6, 1e-4]
+FORKS = {
+    "skip_order": ("skip_first", "up_first"),
+    "gate_order": ("up_first", "skip_first"),
+    "norm": ("none", "instance"),
+}
+"""Options whose values are about as common, and where the wrong one leaves no likeness to climb."""
 REFUSED = "refused"
 """Sizes that don't divide evenly on the way down are refused, so nothing is assumed for them."""
 

@@ -51,6 +51,18 @@ class Example:
             raise TrtDslError("The example's input is constant. Give a picture, or noise.")
         return Example(x.astype(np.float32), ys)
 
+    @property
+    def likely_final(self) -> str:
+        """The final activation that the output's range points to."""
+        y = self.ys[0]
+        if y.ndim > 1 and y.shape[1] > 1:
+            for name, shares in (("softmax", y), ("log_softmax", np.exp(np.minimum(y, 1)))):
+                if np.allclose(shares.sum(1), 1, atol=1e-3):
+                    return name
+        if y.min() > 0 and y.max() <= 1:
+            return "sigmoid"
+        return "tanh" if 0.9 < np.abs(y).max() <= 1 else "identity"
+
 
 def error(results: Sequence[Array], expected: Sequence[Array]) -> float:
     """The largest among the outputs, relative to how much each varies within its channels."""

@@ -1,11 +1,13 @@
 """Finding the options with which a layout gives an example's output.
 
 It climbs: one change at a time, the usual values first, keeping that which brings the output
-nearest. Where none does, it forces one and climbs again, for a while.
+nearest. Where none does, it starts afresh from each side of the forks, and then for a while forces
+one change and climbs again.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -61,7 +63,8 @@ class _Climb:
         """A package's layout has defaults of its own, and leaves the candidates to a table."""
         self.tried: dict[str, Trial] = {}
         self.start = time.monotonic()
-        self.best = self.attempt(given)
+        hint = {} if self.is_package else {"final_activation": trials.example.likely_final}
+        self.best = self.attempt(hint | dict(given))
         self.trials.keep_latest()
 
     def settings(self, trial: Trial) -> dict[str, Any]:
@@ -97,6 +100,9 @@ class _Climb:
         A poor best may owe its options to chance, so every other climb then starts afresh.
         """
         self.climb(first := self.best, math.inf)
+        for corner in self.corners(first):
+            if self.best.score > _UNLIKE:
+                self.restart(corner, candidates.FORKS)
         forced: set[tuple[bool, str]] = set()
         start, count, score = self.seconds(), len(self.tried), self.best.score
         while not self.best.matches and self.seconds() < start + _PATIENCE_SECONDS:
@@ -111,13 +117,28 @@ class _Climb:
                 return
             trial, move = min(kicks, key=lambda each: _merit(each[0]) + _FORCED * each[1].rank)
             forced.add((origin is first, _key(move.patch)))
-            before, current = self.best, origin.record.asked
-            self.climb(trial, _USUAL, {k for k, v in move.patch.items() if current.get(k) != v})
-            if self.best is not before:
-                self.climb(self.best, math.inf)
+            current = origin.record.asked
+            self.restart(trial, {k for k, v in move.patch.items() if current.get(k) != v})
             if self.best.score < 0.8 * score:
                 start, count, score = self.seconds(), len(self.tried), self.best.score
                 forced.clear()
+
+    def corners(self, first: Trial) -> list[Trial]:
+        """The first trial with each combination of the forks that are open, the nearest first."""
+        names = [
+            name for name in candidates.FORKS if name in first.record.asked.keys() - self.given
+        ]
+        if not names or self.best.score <= _UNLIKE:
+            return []
+        sides = itertools.product(*(candidates.FORKS[name] for name in names))
+        every = (first.options | dict(zip(names, values, strict=True)) for values in sides)
+        return sorted(map(self.attempt, every), key=_merit)
+
+    def restart(self, trial: Trial, held: Collection[str]) -> None:
+        before, self.best = self.best, min(self.best, trial, key=_merit)
+        self.climb(trial, _USUAL, held)
+        if self.best is not before:
+            self.climb(self.best, math.inf)
 
     def climb(self, base: Trial, rank: float, held: Collection[str] = ()) -> None:
         """Changes that helped are tried first in the next round, and those that hurt last."""

@@ -58,7 +58,9 @@ def possible_branches(layers: Inventory) -> Iterator[Branches]:
     """Shapes allow several, of which few leave a main path whose channels fit."""
     plain = [readings[0] for readings in layers.convs.values() if readings[0].form == "plain"]
     gates = _gates(plain, layers.order)
-    for count in sorted({len(gates), max(len(gates) - 1, 0), 0}, reverse=True):
+    kinds = [role_of(gate.score.name) for gate in gates]
+    counts = {len(gates), max(len(gates) - 1, 0), *map(kinds.index, kinds)}
+    for count in sorted(counts, reverse=True):
         taken = Branches(tuple(gates[:count]), {}).names
         pairs = _shortcuts([conv for conv in plain if conv.name not in taken], layers.order)
         roles = list(dict.fromkeys(role_of(conv.name) for conv in pairs.values()))
@@ -76,7 +78,7 @@ def _nearness(a: Conv, b: Conv, order: list[str]) -> tuple[int, ...]:
 
 
 def _gates(convs: list[Conv], order: list[str]) -> list[Gate]:
-    """The most closely knit first. A head of one class has a score's shape, so may come last."""
+    """The most closely knit first. Heads of one class have a score's shape, so may come last."""
     free, found = [conv for conv in convs if max(conv.kernel) <= 2], list[Gate]()
     while True:
         options = []

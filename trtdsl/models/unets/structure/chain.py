@@ -2,7 +2,8 @@
 
 Channels must fit from each to the next, directly or through a concat with an earlier map. Of the
 orders that remain, those that follow the names and the declared order cost least. A kind of step
-costs little once it has been taken, as a model treats all its levels alike.
+costs little once it has been taken, as a model treats all its levels alike. Where the levels have
+one width, any order fits, so words such as "encoder" and "up" count too.
 """
 
 from __future__ import annotations
@@ -15,13 +16,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from trtdsl.models.unets.structure.branches import Branches
-from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, tokens
+from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, role_of, tokens
 
 _Path: TypeAlias = tuple[int | str, ...]
 
 _BEAM, _STEPS, _ALIKE, _MARGIN = 120, 900, 6, 10.0
 _NEW, _REPEATED = 0.5, 0.05
-_UNUSED = 4.0
+_UNUSED, _TOO_EARLY = 4.0, 3.0
+_STAGES = [
+    re.compile(r"enc|enc(od|block|conv).*|down.*|contract.*|stem"),
+    re.compile(r"bottleneck|bottom|bridge|cent(er|re)|mid|middle"),
+    re.compile(r"dec|dec(od|block|onv).*|up|up(s|conv|block).*|expan.*"),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +102,10 @@ def chains(layers: Inventory, branches: Branches) -> list[Chain]:
         trees.append(_Tree(names, layers.order, lambda name: tuple(name.split("."))))
     readings = [(1 << i, conv) for i, name in enumerate(names) for conv in layers.convs[name]]
     found: dict[tuple[Conv, ...], Chain] = {}
+    stages = [
+        sum(1 << i for i, name in enumerate(names) if _stage(name) == stage)
+        for stage in range(len(_STAGES))
+    ]
     for tree in trees:
         beam = [_Partial((), (1 << len(names)) - 1)]
         while beam:
@@ -103,7 +113,7 @@ def chains(layers: Inventory, branches: Branches) -> list[Chain]:
             for partial in beam:
                 if len(longer) > _STEPS:
                     break
-                following = list(_following(partial, readings, tree, layers))
+                following = list(_following(partial, readings, tree, layers, stages))
                 longer += following
                 if partial.convs and (chain := _ended(partial, readings, branches, not following)):
                     old = found.get(chain.convs, chain)
@@ -124,8 +134,13 @@ def _likeliest(partials: list[_Partial]) -> list[_Partial]:
 
 
 def _following(
-    partial: _Partial, readings: list[tuple[int, Conv]], tree: _Tree, layers: Inventory
+    partial: _Partial,
+    readings: list[tuple[int, Conv]],
+    tree: _Tree,
+    layers: Inventory,
+    stages: list[int],
 ) -> Iterator[_Partial]:
+    """`stages` has the bits of the convolutions that are named after each."""
     convs, last = partial.convs, partial.convs[-1] if partial.convs else None
     earlier = {conv.inputs: index for index, conv in enumerate(convs[: partial.reach])}
     for bit, conv in readings:
@@ -147,9 +162,19 @@ def _following(
             widest = max(each.outputs for each in convs)
             rest = [layers.convs[c.name] for b, c in readings if b & partial.left]
             cost += 4 * any(min(each.outputs for each in ways) > widest for ways in rest)
+        if (stage := _stage(conv.name)) and not stages[stage] & ~partial.left:  # it begins here
+            cost += _TOO_EARLY * any(bits & partial.left for bits in stages[:stage])
         cost += 1.0 * (conv is not layers.convs[conv.name][0] and not conv.is_even)
         left, steps = partial.left ^ bit, partial.steps | {step}
         yield _Partial((*convs, conv), left, reach, steps, partial.cost + cost)
+
+
+@functools.lru_cache(4096)
+def _stage(name: str) -> int | None:
+    """The encoder, the bottleneck or the decoder, by the first word that names one."""
+    words = (token for token in tokens(name) if isinstance(token, str))
+    found = (i for word in words for i, stage in enumerate(_STAGES) if stage.fullmatch(word))
+    return next(found, None)
 
 
 @functools.lru_cache(2**14)
@@ -184,4 +209,6 @@ def _ended(
     if unused and not is_stuck:
         return None
     cost = partial.cost + branches.cost + 0.5 * bool(sides) + _UNUSED * len(unused)
+    if role_of(head.name) != head.name:  # side heads are the ones that get numbers
+        cost += 1.0 * any(role_of(side.name) == side.name for side in sides)
     return Chain(partial.convs, branches, tuple(sides), unused[::-1], cost)

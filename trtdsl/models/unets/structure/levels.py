@@ -58,6 +58,8 @@ class Wiring:
         """Any run of convolutions could pass for a UNet of sums, so more is asked of those."""
         if self.cost - self.chain.cost > _MARGIN + 1.5 * len(self.levels):
             return False
+        if len(self.chain.branches.gates) > len(self.levels):
+            return False
         widths = [c.outputs for level in self.levels for c in (*level.up, *level.decoder)[-1:]]
         widest = max(conv.outputs for conv in self.bottom or self.chain.convs)
         is_narrowing = widths == sorted(widths) and max(widths, default=math.inf) <= widest

@@ -129,7 +129,7 @@ class UNet:
         pair = [gate.first, gate.second]
         is_swapped = gate.first.inputs != signal.shape[1]
         if gate.first.inputs == gate.second.inputs:
-            is_swapped = self.options.choose("gate_order", ["up_first", "skip_first"]) != "up_first"
+            is_swapped = self.options.fork("gate_order") != "up_first"
         on_signal, on_skip = pair[::-1] if is_swapped else pair
         a = units.unit(signal, on_signal)
         b = units.unit(skip, on_skip, steps if source == "below_strided" else 1)

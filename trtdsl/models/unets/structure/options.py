@@ -7,6 +7,7 @@ from typing import Any
 
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.models import reading
+from trtdsl.models.candidates import FORKS
 from trtdsl.models.unets.structure.levels import Wiring
 
 NAMES = (
@@ -65,6 +66,9 @@ class Options:
         self.taken[name] = value
         return value
 
+    def fork(self, name: str, rank: float | None = 1) -> Any:
+        return self.choose(name, FORKS[name], rank=rank)
+
     def roles(
         self, name: str, present: Sequence[str], usual: Sequence[str] = (), **more: Any
     ) -> tuple[str, ...]:
@@ -94,11 +98,10 @@ class Options:
         self._likely = [text for text in texts[:6] if described[text].cost < left[0].cost + _DOUBT]
         chosen = described[self.choose("wiring", texts, rank=None, is_needed=len(self._likely) > 1)]
         reading.note_oddness(2 * (chosen.cost - wirings[0].cost))
-        orders = ["skip_first", "up_first"]
-        order = self.choose("skip_order", orders, rank=None) if chosen.has_concat else None
+        order = self.fork("skip_order", rank=None) if chosen.has_concat else None
         for index, other in _varied(wirings):
             patch = {name: getattr(other, name) for name in _KIND} | {"wiring": other.description}
-            for joined in orders if other.has_concat else [None]:
+            for joined in FORKS["skip_order"] if other.has_concat else [None]:
                 rank = index / 2 + other.cost - wirings[0].cost + 2 * (order not in (joined, None))
                 is_plainer = other.cost < chosen.cost
                 rank = 0 if other is chosen else rank - 2 * (index == 0 and joined != order)

@@ -54,7 +54,7 @@ class Units:
         self.order, self.norms = self._norms(memo[key][0])
         names = {conv.name for conv, role in self.roles.items() if role == "block"}
         is_bare = not any(name in names for name, _ in self.norms)
-        self.adds_norms = is_bare and options.choose("norm", ["none", "instance"], rank=0) != "none"
+        self.adds_norms = is_bare and options.fork("norm", rank=0) != "none"
         self.padding = options.choose("padding_mode", _PADDINGS, rank=1)
 
     def _norms(self, ways: dict[bool, dict[Any, Pairing]]) -> tuple[str, Any]:
