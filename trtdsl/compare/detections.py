@@ -1,12 +1,13 @@
 """Matching the objects that two runs of a detector found."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trtdsl.arrays import Array
+from trtdsl.arrays import Array, to_numpy
 from trtdsl.compare.runners import run_module
 from trtdsl.graph.graph import Graph
 from trtdsl.models.agreement import in_our_form
@@ -38,14 +39,36 @@ def module_results(
 ) -> list[Array]:
     """In the form of the graph's outputs. torchvision's lists of objects are padded and counted."""
     shape, names = next(iter(inputs.values())).shape, list(graph.outputs)
-    if metadata.get("head") != "retinanet" or names != [*_COLUMNS, "count", "complete"]:
+    if metadata.get("head") != "retinanet" or names[:5] != [*_COLUMNS, "count", "complete"]:
         return in_our_form(run_module(module, inputs, len(names)), metadata, shape)
-    results, rows = run_module(module, inputs, 3 * shape[0]), int(graph.outputs["boxes"].shape[1])
-    if [x.ndim for x in results] != [2, 1, 1] * shape[0]:
+    ranks, rows = [2, 1, 1, *[4] * ("box_masks" in names)], int(graph.outputs["boxes"].shape[1])
+    with _box_masks(module) as masks:
+        results = run_module(module, inputs, len(ranks) * shape[0])
+    if [x.ndim for x in results] != ranks * shape[0]:
         return results
-    padded = [np.concatenate([x, np.zeros((rows, *x.shape[1:]), x.dtype)])[:rows] for x in results]
-    counts = np.array([min(len(x), rows) for x in results[::3]], np.int32)
-    return [*(np.stack(padded[column::3]) for column in range(3)), counts, counts >= 0]
+
+    def padded(xs: Sequence[Array]) -> Array:
+        return np.stack(
+            [np.concatenate([x, np.zeros((rows, *x.shape[1:]), x.dtype)])[:rows] for x in xs]
+        )
+
+    columns = in_our_form([padded(results[at :: len(ranks)]) for at in range(3)], metadata, shape)
+    counts = np.array([min(len(x), rows) for x in results[:: len(ranks)]], np.int32)
+    return [*columns, counts, counts >= 0, *([padded(masks)] if masks else [])]
+
+
+@contextmanager
+def _box_masks(module: Any) -> Iterator[list[Array]]:
+    """Collects Mask R-CNN's masks before they are pasted into the image."""
+    masks: list[Array] = []
+    add = masks.extend  # for_inference would empty a list that a hook holds
+
+    def keep(_: Any, __: Any, results: Any) -> None:
+        add(to_numpy(x["masks"][:, 0].float()) for x in results[0] if "masks" in x)
+
+    heads = getattr(module, "roi_heads", None)
+    with nullcontext() if heads is None else heads.register_forward_hook(keep):
+        yield masks
 
 
 def match(

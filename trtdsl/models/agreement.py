@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtdsl.arrays import Array
+from trtdsl.models.box_masks import pasted
 
 _TOLERANCE = 1e-4
 _CHANNEL_TOLERANCE = 1e-3
@@ -14,6 +15,8 @@ _CHANNEL_TOLERANCE = 1e-3
 
 def in_our_form(ys: list[Array], metadata: Mapping[str, Any], shape: Sequence[int]) -> list[Array]:
     """A module's results for an input of this shape. RT-DETR's boxes become corners, in pixels."""
+    if metadata.get("architecture") == "R-CNN" and len(ys) > 2 and ys[1].dtype.kind == "i":
+        return [ys[0], ys[2], ys[1], *ys[3:]]  # it gives the labels before the scores
     if metadata.get("architecture") != "RT-DETR" or not ys or ys[0].shape[2:] != (6,):
         return ys
     centre, sides, rest = np.split(ys[0], 3, axis=2)
@@ -32,10 +35,15 @@ def difference(
 
     `nudged` are the results for an input within rounding of theirs. Some models magnify that.
     """
-    if head == "retinanet" and [x.ndim for x in expected] == [2, 1, 1]:
+    has_masks = "box_masks" in results
+    if head == "retinanet" and [x.ndim for x in expected] == [2, 1, 1, *[4] * has_masks]:
         count, names = results["count"][0], ("boxes", "scores", "labels")
-        ours = np.column_stack([results[name][0, :count] for name in names])
-        return _of_objects(ours, np.column_stack(expected))
+        ours, theirs = [results[name][0, :count] for name in names], expected[:3]
+        if has_masks:
+            pairs = zip(results["box_masks"][0], ours[0], strict=False)
+            ours.append(np.array([_moments(pasted(*x, expected[3].shape[2:])) for x in pairs]))
+            theirs.append(np.array([_moments(mask) for (mask,) in expected[3]]))
+        return _of_objects(np.column_stack(ours), np.column_stack(theirs))
     if not expected or (len(expected) != len(results) and not more):
         return f"it returns {len(expected)} tensors, not {len(results)}"
     for (name, a), b in zip(results.items(), expected, strict=False):
@@ -49,6 +57,12 @@ def difference(
         if problem:
             return problem
     return None
+
+
+def _moments(mask: Array) -> list[float]:
+    """They differ if its values do, or their places."""
+    rows, columns = np.indices(mask.shape)
+    return [float((mask * weights).sum()) for weights in (mask, rows, columns)]
 
 
 def _of_arrays(name: str, a: Array, nudged: Array, b: Array, channels: int) -> str | None:

@@ -20,7 +20,7 @@ from trtdsl.weights import Weights
 
 TRIAL = {"score_threshold": ("score_thresh", 0.0), "max_count": ("detections_per_img", 30)}
 """For the check against `forward`: there are objects to compare even in noise."""
-SMALL = {"min_size": ("min_size", 80), "max_size": ("max_size", 160)}
+SMALL = {"min_size": ("transform.min_size", 80), "max_size": ("transform.max_size", 160)}
 
 
 class Limits(NamedTuple):
@@ -94,8 +94,11 @@ def decode(deltas: Tensor, centres: Tensor | Array, sides: Tensor | Array) -> Te
     return ops.cat([centres - half, centres + half], dim=2)
 
 
-def add_objects(net: Network, found: Sequence[Tensor], size: Shape, limits: Limits) -> None:
-    """The outputs, from boxes in an image of this size, with their scores and labels."""
+def add_objects(net: Network, found: Sequence[Tensor], size: Shape, limits: Limits) -> Tensor:
+    """The outputs, from boxes in an image of this size, with their scores and labels.
+
+    It returns the boxes that are kept, still in that image.
+    """
     boxes, scores, labels = found
     with scope("postprocess", precision="fp32"):
         boxes = ops.clamp(boxes, 0.0, corner(size))
@@ -108,9 +111,11 @@ def add_objects(net: Network, found: Sequence[Tensor], size: Shape, limits: Limi
             max_count=limits.detections_per_img,
             candidates=3072,
         )
-        boxes = boxes * (corner(net.inputs["image"].shape[2:]) / corner(size))
-        for name, result in kept.outputs(boxes=boxes, scores=scores, labels=labels).items():
+        results = kept.outputs(boxes=boxes, scores=scores, labels=labels)
+        resized = results["boxes"] * (corner(net.inputs["image"].shape[2:]) / corner(size))
+        for name, result in (results | {"boxes": resized}).items():
             net.output(name, result)
+    return results["boxes"]
 
 
 def corner(size: Shape) -> Tensor:

@@ -32,7 +32,7 @@ class Layout:
     returns_more: bool = False
     """Whether the package's `forward` may follow its results with others that training needs."""
     trial: Mapping[str, tuple[str, Any]] = field(default_factory=dict)
-    """Options for the check against `forward`, each with the module's attribute and its value."""
+    """Options for the check against `forward`, each with an attribute's path and its value."""
     options: Sequence[str] = ()
     """The options of a layout that offers all their candidates itself, and takes `**options`."""
 

@@ -65,8 +65,10 @@ def only_model(module: Any) -> Any:
 def departure(module: Any, nets: Sequence[Network], layout: Layout) -> str | None:
     """How the module's results differ from the last network's. None if they are any one's."""
     with as_reference(module):
-        for attribute, value in layout.trial.values():
-            for part in (part for part in module.modules() if attribute in vars(part)):
+        for path, value in layout.trial.values():
+            owner, _, attribute = path.rpartition(".")
+            owners = (part for name, part in module.named_modules() if name.endswith(owner))
+            for part in (part for part in owners if attribute in vars(part)):
                 is_list = isinstance(getattr(part, attribute), tuple | list)
                 setattr(part, attribute, (value,) if is_list else value)
         try:

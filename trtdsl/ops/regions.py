@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from trtdsl.graph.apply import check_tensors, operator
 from trtdsl.graph.conditions import require
@@ -13,9 +16,9 @@ from trtdsl.graph.size import Size, bounds
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops import elementwise as e
 from trtdsl.ops.arguments import Ints, check_ints, check_number, per_axis, plain
-from trtdsl.ops.constants import arange
+from trtdsl.ops.constants import arange, constant
 from trtdsl.ops.indexing import index_select
-from trtdsl.ops.joining import cat
+from trtdsl.ops.joining import cat, stack
 from trtdsl.ops.padding import pad
 from trtdsl.ops.promotion import Operand, promote
 
@@ -44,25 +47,57 @@ def roi_align(
         require((x.ndim, rois.ndim) == (4, 2) and bounds(rois.shape[1])[1] >= 5, problem)
         rois = rois if rois.shape[1] == 5 else rois.expand(-1, 5)
         image = e.clamp(rois[:, 0].to("int32"), 0, x.shape[0] - 1)
-        spans = spans_of(rois[:, 1:].to("float32") * spatial_scale, aligned)
+        spans = _spans_of(rois[:, 1:].to("float32") * spatial_scale, aligned)
     if sampling_ratio <= 0:
         return _adaptive(x, image, spans, bins)
     first = image * (x.shape[2] * x.shape[3])
-    return sampled(pixels_of(x).flatten(0, 1), first, x.shape[2:], spans, bins, sampling_ratio)
+    return _sampled(_pixels_of(x).flatten(0, 1), first, x.shape[2:], spans, bins, sampling_ratio)
 
 
-def pixels_of(x: Tensor) -> Tensor:
+def pyramid_roi_align(
+    maps: Sequence[Tensor],
+    strides: Sequence[int],
+    boxes: Tensor,
+    bins: Sequence[int],
+    ratio: int,
+    cells: float,
+) -> Tensor:
+    """(n * k, c, *bins) for (n, k, 4) boxes, as torchvision's `MultiScaleRoIAlign` gives.
+
+    A box is read from the coarsest map on which its side is at least `cells`. The maps lie end to
+    end, so no box is sampled twice.
+    """
+    counts = [x.shape[2] * x.shape[3] for x in maps]
+    with scope(precision="fp32"):
+        corners = boxes.flatten(0, 1)
+        width, height = (corners[:, at + 2] - corners[:, at] for at in (0, 1))
+        steps = 2.0 ** np.arange(min(math.log2(strides[-1] // strides[0]) + 1, len(maps)))
+        least = np.r_[-1, cells * strides[0] * steps[1:] * 2**-1e-6]
+        level = (e.sqrt(e.maximum(width * height, 0.0))[:, None] >= least).sum(1) - 1
+
+        def own(values: Sequence[Size]) -> Tensor:
+            return index_select(stack([constant(n) for n in values]), 0, level)
+
+        first = arange(corners.shape[0]) // boxes.shape[1] * sum(counts)
+        first = first + own([sum(counts[:index]) for index in range(len(maps))])
+        sizes = [own([x.shape[dim] for x in maps])[:, None] for dim in (2, 3)]
+        spans = _spans_of(corners / own(strides)[:, None], aligned=False)
+    pixels = cat([_pixels_of(x) for x in maps], 1).flatten(0, 1)
+    return _sampled(pixels, first, sizes, spans, bins, ratio)
+
+
+def _pixels_of(x: Tensor) -> Tensor:
     """(n, h * w, c)"""
     return x.flatten(2).transpose(1, 2)
 
 
-def spans_of(corners: Tensor, aligned: bool) -> list[tuple[Tensor, Tensor]]:
+def _spans_of(corners: Tensor, aligned: bool) -> list[tuple[Tensor, Tensor]]:
     """The start and the length of (k, 4) boxes, down and then across. Each is (k, 1)."""
     pairs = [(corners[:, at : at + 1], corners[:, at + 2 : at + 3]) for at in (1, 0)]
     return [(a - 0.5, b - a) if aligned else (a, e.maximum(b - a, 1.0)) for a, b in pairs]
 
 
-def sampled(
+def _sampled(
     pixels: Tensor,
     first: Tensor,
     sizes: Sequence[Any],

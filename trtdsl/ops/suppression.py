@@ -68,7 +68,7 @@ class Greedy(Op, tag="greedy"):
 
     def reference(self, beats: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
         kept = valid.clone()
-        for index in range(int(valid.sum(1).max())):
+        for index in valid.any(0).nonzero()[:, 0].tolist():
             kept &= ~(beats[:, index] & kept[:, index, None])
         return kept
 
@@ -150,15 +150,23 @@ def nms(
     return suppress(overlaps, scores, labels, score_threshold, max_count, candidates)
 
 
-def box_overlaps(boxes: Tensor, iou_threshold: float) -> Callable[[Tensor], Tensor]:
-    def overlaps(indices: Tensor) -> Tensor:
-        chosen = pick(boxes, indices) * _SHRINK
-        left, top, right, bottom = (chosen[..., side] for side in range(4))
-        areas = (right - left) * (bottom - top)
-        common = _shared(left, right) * _shared(top, bottom)
-        return common / (areas[:, :, None] + areas[:, None] - common) > iou_threshold
+def survivors(boxes: Tensor, takes_part: Tensor, iou_threshold: float) -> Tensor:
+    """Which of (n, k, 4) boxes NMS keeps, where they are sorted already."""
+    with scope(precision="fp32"):
+        rank = arange(boxes.shape[1])
+        return apply(Greedy(), (_ious(boxes) > iou_threshold) & (rank[:, None] < rank), takes_part)
 
-    return overlaps
+
+def box_overlaps(boxes: Tensor, iou_threshold: float) -> Callable[[Tensor], Tensor]:
+    return lambda indices: _ious(pick(boxes, indices)) > iou_threshold
+
+
+def _ious(boxes: Tensor) -> Tensor:
+    boxes = boxes * _SHRINK
+    left, top, right, bottom = (boxes[..., side] for side in range(4))
+    areas = (right - left) * (bottom - top)
+    common = _shared(left, right) * _shared(top, bottom)
+    return common / (areas[:, :, None] + areas[:, None] - common)
 
 
 def _shared(start: Tensor, end: Tensor) -> Tensor:

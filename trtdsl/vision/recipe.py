@@ -122,8 +122,8 @@ class Recipe:
         require(self.task != "obb" or self.fit != "stretch", "Rotated boxes can't be stretched.")
         if self.head == "retinanet" and (fixed := given.keys() - {"bgr", "names", "bits"}):
             raise TrtDslError(
-                f"A RetinaNet resizes and suppresses by itself, so has no {listing(sorted(fixed))} "
-                "here. Give its settings to models.fpn, or with --set."
+                f"This detector resizes and suppresses by itself, so has no "
+                f"{listing(sorted(fixed))} here. Give its settings to models.fpn, or with --set."
             )
 
     @property

@@ -120,7 +120,10 @@ def _is_stock_forward(module: Any, method: Any) -> bool:
 
 
 def _is_setting(name: str, value: object) -> bool:
-    return name != "training" and (not name.startswith("_") or isinstance(value, int | float))
+    """A private attribute counts if it is a number, or a dict of them."""
+    values = value.values() if type(value) is dict and value else [value]
+    are_numbers = all(isinstance(x, int | float) for x in values)
+    return name != "training" and (not name.startswith("_") or are_numbers)
 
 
 def walk(module: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

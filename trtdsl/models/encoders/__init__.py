@@ -35,6 +35,8 @@ def encode(x: Tensor, w: Weights, name: str = "", eps: float | None = None) -> F
         return torchvision_mobile.mobilenet_v2(x, w, eps)
     if "1.0.block.1.fc1.weight" in w:
         return torchvision_mobile.efficientnet(x, w, eps)
+    if "15.block.2.fc1.weight" in w:  # its detectors have PyTorch's usual epsilon
+        return torchvision_mobile.mobilenet_v3(x, w, 1e-5 if eps is None else eps)
     raise TrtDslError(
         f"The encoder {w.prefix!r}, with the keys {listing(list(w), 3)}, is no ResNet, ResNeXt, "
         "MobileNetV2 or EfficientNet. Use trtdsl.from_torch on the model."

@@ -1,4 +1,4 @@
-"""MobileNetV2 (Sandler et al., 2018), EfficientNet (Tan and Le, 2019) and V3's block."""
+"""MobileNetV2 (Sandler et al., 2018), EfficientNet (Tan and Le, 2019) and MobileNetV3."""
 
 from trtdsl import ops
 from trtdsl.graph.tensor import Tensor
@@ -50,6 +50,20 @@ def mbconv(x: Tensor, w: Weights, stride: int, eps: float | None) -> Tensor:
     y = squeeze_excite(y, gate, "fc1", "activation", "fc2", "scale_activation")
     saved.ignore(gate / "avgpool")
     return with_shortcut(x, saved.conv_norm_act(y, project, None, 1, eps), w, stride)
+
+
+def mobilenet_v3(x: Tensor, w: Weights, eps: float) -> Features:
+    """The large one."""
+    named = {}
+    for name in reading.numbered(w):
+        act = ops.relu if 0 < int(name) < 7 else ops.hardswish
+        stride = 2 if name in ("0", "2", "4", "7", "13") else 1
+        if len(block := w / name / "block"):
+            x = with_shortcut(x, mobile_v3_layers(x, block, act, stride, eps), w / name, stride)
+        else:
+            x = saved.conv_norm_act(x, w / name, act, stride, eps)
+        named[name] = x
+    return Features(named, last_of_each_stride(list(named.values())))
 
 
 def mobile_v3_layers(

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.models.building import build
-from trtdsl.models.fpns import backbone, one_stage, smp
+from trtdsl.models.fpns import backbone, one_stage, rcnn, smp
 from trtdsl.network import Network
 from trtdsl.weights import WeightsSource
 
-LAYOUTS = [*one_stage.LAYOUTS, backbone.LAYOUT, smp.LAYOUT]
+LAYOUTS = [*one_stage.LAYOUTS, rcnn.LAYOUT, backbone.LAYOUT, smp.LAYOUT]
 
 
 def fpn(
@@ -29,10 +29,11 @@ def fpn(
     score_threshold: float | None = None,
     iou_threshold: float | None = None,
     max_count: int | None = None,
+    proposals: int | None = None,
     example: Any = None,
     strict: bool = True,
 ) -> Network:
-    """A feature pyramid network: torchvision's backbone, RetinaNet or FCOS, or a segmentation FPN.
+    """A feature pyramid network: torchvision's backbone or detectors, or a segmentation FPN.
 
     The options are for what a state dict doesn't record, and default to the training package's.
     `example=(x, y)`, one input and the model's own output, finds them.

@@ -1,4 +1,4 @@
-"""Boxes with a mask each, which is a mix of the model's prototypes."""
+"""Boxes with a mask each, which is a mix of the model's prototypes or fills the box."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +9,10 @@ import numpy as np
 from trtdsl import kernels, ops
 from trtdsl.arrays import Array
 from trtdsl.graph.tensor import Tensor
+from trtdsl.models.box_masks import pasted
 from trtdsl.vision.original import Original
 from trtdsl.vision.recipe import Recipe
-from trtdsl.vision.results import Result
+from trtdsl.vision.results import Detections, Result
 from trtdsl.vision.runs import BYTE, FLOAT, Run
 from trtdsl.vision.steps import Step
 from trtdsl.vision.tasks.objects import Objects
@@ -33,6 +34,12 @@ class Instances(Objects):
             masks = self._masks(run, run.rows(answer["prototypes"], index), own, image.size)
             results.append(self.result({**own, "masks": masks}, image))
         return results
+
+    def result(self, arrays: Mapping[str, Any], image: Any) -> Detections:
+        if "box_masks" in arrays:
+            pairs = zip(arrays["box_masks"], arrays["boxes"][: int(arrays["count"])], strict=False)
+            arrays = {**arrays, "masks": [pasted(*pair, image.size, 0.5) for pair in pairs]}
+        return super().result(arrays, image)
 
     def _masks(
         self, run: Run, prototypes: Any, arrays: Mapping[str, Array], size: tuple[int, ...]
