@@ -22,7 +22,7 @@ def doubled(kernel, padding, groups):
         (2, 0, 1, None, True),
         (2, 0, 2, None, False),
         (4, 1, 16, None, False),
-        (2, 0, 2, (1, 32, 2, 3), True),
+        (2, 0, 2, (1, 32, 2, 3), False),
     ],
 )
 def test_only_those_at_risk_are_replaced(kernel, padding, groups, shape, is_kept):

@@ -30,6 +30,34 @@ CASES = [
         "fp32",
         [(1, 32, 16, 5, 8)],
     ),
+    (
+        "F.log_softmax(F.conv2d(x, w(1, 2, 5, 2), w(1), 2, 1, 3), 0).amax((0, 1))",
+        "fp32",
+        [(2, 2, 48, 8)],
+    ),
+    (
+        "(y := F.softsign(x.chunk(2, -1)[1])), y.repeat(1, 1, 1, 1, 1),"
+        " F.conv3d(y, w(8, 5, 1, 1, 1))",
+        "fp32",
+        [(2, 5, 12, 4, 5), (2, 5, 8, 8, 5)],
+    ),
+    (
+        "(y := F.leaky_relu(x, 0.2)), y[:1].expand(y.shape), y[..., :9].amax(-1)",
+        "fp16",
+        [(1, 3, 64, 2), (1, 3, 64, 4)],
+    ),
+    (
+        "F.scaled_dot_product_attention(*[F.conv2d(x, w(8, 32, 2, 2) / 9, None, 2, 0, (3, 2))"
+        "[..., :9].median(3, True)[0]] * 3)",
+        "fp16",
+        [(2, 32, 24, 24), (2, 32, 25, 16)],
+    ),
+    ("F.scaled_dot_product_attention(x, x, x, is_causal=True)", "fp16", [(2, 3, 11)]),
+    (
+        "F.conv_transpose1d(x, w(30, 1, 5), None, 3, 1, 1, 15)",
+        "fp32",
+        [(2, 30, 8)],
+    ),
     ("F.group_norm(x, 4, w(4), w(4))", "fp32", [(2, 4, 8), (2, 4, 1)]),
     ("F.group_norm(x, 4, w(4), w(4))", "fp16", [(2, 4, 1)]),
     (

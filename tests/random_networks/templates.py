@@ -307,7 +307,7 @@ for n in (1, 2, 3):
     add(
         OTHERS,
         is_map(n),
-        f"ops.max_unpool{n}d(*ops.max_pool{n}d({{x}}, 2, return_indices=True), 2,"
+        f"ops.max_unpool{n}d(*ops.max_pool{n}d(ops.floor({{x}}), 2, return_indices=True), 2,"
         " output_size={x}.shape[2:])",
     )
 add(
@@ -318,6 +318,6 @@ add(
     "{x}.unfold({pick(2, 3)}, 2, {pick(1, 2)}).amax(-1)",
     "ops.conv_transpose2d({x}, ops.constant({W(c, o, 2, 2)}) * ops.tanh({y}.mean()), stride=2)",
     "{conv(x, 18)}; ops.deform_conv2d({y}, {a}, {W(o, c, 3, 3)}, {maybe(C(o))}, padding=1)",
-    "ops.roi_align({x}, [ops.constant([[0.3, 1.1, 2.6, 4.2], [-2.2, 0.4, 9.3, 1.7]])], {per(1, 3)},"
-    " {pick(1, 0.5)}, {pick(-1, 2)}, {flag()})",
+    "ops.roi_align({x}, [ops.constant([[5., 18, 42, 67], [-35, 7, 149, 27]]) * 0.0625],"
+    " {per(1, 3)}, {pick(1, 0.5)}, {pick(-1, 2)}, {flag()})",
 )

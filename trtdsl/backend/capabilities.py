@@ -22,6 +22,8 @@ class Fault(Flag):
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
     FUSED_REDUCTION = auto()
+    ODD_ATTENTION = auto()
+    IDLE_VIEW = auto()
     CAST_TO_BOOL = auto()
     DECONVOLUTION = auto()
     BF16_DECONVOLUTION = auto()

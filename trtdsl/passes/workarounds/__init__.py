@@ -7,10 +7,12 @@ from trtdsl.graph.graph import Graph
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
+from trtdsl.passes.workarounds.attention import unfuse_odd_attention
 from trtdsl.passes.workarounds.casts import compare_with_zero
 from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
+from trtdsl.passes.workarounds.idle_views import copy_idle_views
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
 from trtdsl.passes.workarounds.reductions import avoid_unsafe_reductions
@@ -27,6 +29,8 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     ),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
+    Fault.ODD_ATTENTION: lambda graph, _: unfuse_odd_attention(graph),
+    Fault.IDLE_VIEW: lambda graph, _: copy_idle_views(graph),
     Fault.CAST_TO_BOOL: lambda graph, _: compare_with_zero(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
     Fault.IGNORED_TF32_FLAG: without_tf32,

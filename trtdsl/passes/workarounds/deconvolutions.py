@@ -1,13 +1,12 @@
 """Workarounds for faults with transposed convolutions.
 
 No TensorRT has a kernel for BF16. TensorRT-RTX has none for some in 3D, or for those whose result
-is shorter than their stride. A grouped one has crashed the process on its general kernels, which it
-must use where sizes vary.
+is shorter than their stride. A grouped one can lack a kernel too, and where sizes vary, can crash
+the process.
 """
 
 from trtdsl.backend.capabilities import Fault
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.size import all_fixed
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.convolution import ConvTranspose
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
@@ -28,7 +27,7 @@ def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
 
 
 def _is_at_risk(op: ConvTranspose, x: Tensor) -> bool:
-    return op.spatial == 3 or _may_be_short(op, x) or (op.groups > 1 and not all_fixed(x.shape))
+    return op.spatial == 3 or _may_be_short(op, x) or op.groups > 1
 
 
 def _may_be_short(op: ConvTranspose, x: Tensor) -> bool:
