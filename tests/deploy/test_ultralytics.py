@@ -190,8 +190,10 @@ def test_a_predictor_on_its_export(tmp_path, monkeypatch):
     net = for_ultralytics(models.yolo(saved("yolov8n", tmp_path)))
     plan = net.build_engine((1, 3, SIZE, SIZE), "fp32", tf32=False, verify=False).plan
     path, checkpoint = their_export("yolov8n", {}, plan, tmp_path)
-    monkeypatch.setattr("trtdsl.program.description._NAME", re.compile(b"as in another tool's"))
-    found = Predictor(load_engine(path), score_threshold=0.001, verify=False)(FRAME)
+    with monkeypatch.context() as foreign:
+        foreign.setattr("trtdsl.program.description._NAME", re.compile(b"as in another tool's"))
+        engine = load_engine(path)
+    found = Predictor(engine, score_threshold=0.001, verify=False)(FRAME)
     best = their_result(checkpoint).boxes[0]
     item = min(found, key=lambda item: np.abs(best.xyxy[0].numpy() - item.box).max())
     np.testing.assert_allclose(item.box, best.xyxy[0], atol=2)

@@ -60,7 +60,7 @@ def mixed(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _never_loaded(monkeypatch):
     for owner in (torch, torch.export):
-        monkeypatch.delattr(owner, "load")
+        monkeypatch.setattr(owner, "load", lambda *_, **__: pytest.fail("It may run code."))
 
 
 def test_fixed_sizes(mixed, tmp_path):

@@ -39,12 +39,13 @@ def test_a_live_module_on_frames(on_gpu):
     frame = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
     model = detector(NAMES[0])
     (wanted,) = expected(model, torch.tensor(frame).permute(2, 0, 1)[None] / 255)
-    result = Predictor(models.load(model), reference=not on_gpu)(frame)
-    slack, share = ((1, 0.02), 0.8) if on_gpu else ((0.02, 1e-4), 1)
-    assert share_found(table(wanted), rows_of(result), *slack) >= share
+    net = models.load(model)  # whose random weights leave scores too close to be ranked in FP16
+    run = net.build_engine((1, 3, 90, 120), "fp32", tf32=False) if on_gpu else net
+    result = Predictor(run, reference=not on_gpu)(frame)
+    assert share_found(table(wanted), rows_of(result), 0.02, 1e-4) == 1
     theirs, ours = wanted["masks"][:, 0].numpy() > 0.5, np.stack([item.mask for item in result])
     common, union = (f(theirs[:, None], ours).sum((2, 3)) for f in (np.logical_and, np.logical_or))
-    assert np.mean((common / np.maximum(union, 1)).max(1) > (0.9 if on_gpu else 0.999)) >= share
+    assert (common / np.maximum(union, 1)).max(1).min() > (0.99 if on_gpu else 0.999)
 
 
 def test_each_box_is_read_from_its_level():

@@ -101,12 +101,13 @@ def test_only_the_rows_that_a_resize_reads_are_needed(mirror, step):
 @pytest.mark.gpu
 def test_memory_that_is_used_again_holds_the_right_picture(tmp_path):
     for n in range(300):
-        Image.new("RGB", (40 + n % 7 * 9, 64 - n % 5 * 8), (n % 256, 9, 200)).save(
+        Image.new("RGB", (40 + n % 7 * 9, 64 - n % 5 * 8), (n * 37 % 256, n * 101 % 256, 200)).save(
             tmp_path / f"{n}.jpg"
         )
     results = list(Predictor(mirror_engine(), task="image").stream(tmp_path))
     assert len(results) == 300
-    assert max(distance(x.pixels, np.asarray(Image.open(x.source))) for x in results) < 0.7
+    for result in results:
+        assert abs(result.pixels - np.asarray(Image.open(result.source), int)).max() <= 4
 
 
 def test_jpeg_files_are_turned_and_coloured_as_by_pillow(mirror, tmp_path):
