@@ -61,7 +61,7 @@ def test_one_example_settles_it_and_the_printed_options_do_too(kind, capsys):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(40), 44, 55, 2010, 2022, 2028, 2034] if SLOW else [0, 2028, 2034]
+    "seed", [*range(40), 44, 55, 2010, 2022, 2028, 2034, 3015] if SLOW else [0, 2028, 2034]
 )
 def test_a_drawn_unet_comes_back_under_any_names_and_in_any_order(seed):
     """Levels of one width keep their names."""

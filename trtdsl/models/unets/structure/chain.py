@@ -16,18 +16,21 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from trtdsl.models.unets.structure.branches import Branches
-from trtdsl.models.unets.structure.inventory import Conv, Inventory, natural, role_of, tokens
+from trtdsl.models.unets.structure.inventory import (
+    DECODER,
+    Conv,
+    Inventory,
+    natural,
+    role_of,
+    stage_of,
+    tokens,
+)
 
 _Path: TypeAlias = tuple[int | str, ...]
 
 _BEAM, _STEPS, _ALIKE, _MARGIN = 120, 900, 6, 10.0
 _NEW, _REPEATED = 0.5, 0.05
 _UNUSED, _TOO_EARLY = 4.0, 3.0
-_STAGES = [
-    re.compile(r"enc|enc(od|block|conv).*|down.*|contract.*|stem"),
-    re.compile(r"bottleneck|bottom|bridge|cent(er|re)|mid|middle"),
-    re.compile(r"dec|dec(od|block|onv).*|up|up(s|conv|block).*|expan.*"),
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +106,8 @@ def chains(layers: Inventory, branches: Branches) -> list[Chain]:
     readings = [(1 << i, conv) for i, name in enumerate(names) for conv in layers.convs[name]]
     found: dict[tuple[Conv, ...], Chain] = {}
     stages = [
-        sum(1 << i for i, name in enumerate(names) if _stage(name) == stage)
-        for stage in range(len(_STAGES))
+        sum(1 << i for i, name in enumerate(names) if stage_of(name) == stage)
+        for stage in range(DECODER + 1)
     ]
     for tree in trees:
         beam = [_Partial((), (1 << len(names)) - 1)]
@@ -162,19 +165,11 @@ def _following(
             widest = max(each.outputs for each in convs)
             rest = [layers.convs[c.name] for b, c in readings if b & partial.left]
             cost += 4 * any(min(each.outputs for each in ways) > widest for ways in rest)
-        if (stage := _stage(conv.name)) and not stages[stage] & ~partial.left:  # it begins here
+        if (stage := stage_of(conv.name)) and not stages[stage] & ~partial.left:  # it begins here
             cost += _TOO_EARLY * any(bits & partial.left for bits in stages[:stage])
         cost += 1.0 * (conv is not layers.convs[conv.name][0] and not conv.is_even)
         left, steps = partial.left ^ bit, partial.steps | {step}
         yield _Partial((*convs, conv), left, reach, steps, partial.cost + cost)
-
-
-@functools.lru_cache(4096)
-def _stage(name: str) -> int | None:
-    """The encoder, the bottleneck or the decoder, by the first word that names one."""
-    words = (token for token in tokens(name) if isinstance(token, str))
-    found = (i for word in words for i, stage in enumerate(_STAGES) if stage.fullmatch(word))
-    return next(found, None)
 
 
 @functools.lru_cache(2**14)

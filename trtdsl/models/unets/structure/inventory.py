@@ -14,6 +14,12 @@ from trtdsl.weights.store import fresh_copy
 from trtdsl.weights.wrappers import is_for_training
 
 _KEYS = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+_STAGES = [
+    re.compile(r"enc|enc(od|block|conv).*|down.*|contract.*|stem"),
+    re.compile(r"bottleneck|bottom|bridge|cent(er|re)|mid|middle"),
+    re.compile(r"dec|dec(od|block|onv).*|up|up(s|conv|block).*|expan.*"),
+]
+DECODER = len(_STAGES) - 1
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,14 @@ def natural(name: str) -> list[tuple[bool, int | str]]:
 def role_of(name: str) -> str:
     """What the same layer of another block has in common with this one."""
     return re.sub(r"\d+", "", name)
+
+
+@functools.lru_cache(4096)
+def stage_of(name: str) -> int | None:
+    """The encoder, the bottleneck or the decoder, by the first word that names one."""
+    words = (token for token in tokens(name) if isinstance(token, str))
+    found = (i for word in words for i, stage in enumerate(_STAGES) if stage.fullmatch(word))
+    return next(found, None)
 
 
 def shared_modules(a: str, b: str) -> int:

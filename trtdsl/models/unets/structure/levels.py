@@ -14,7 +14,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trtdsl.models.unets.structure.chain import Chain
-from trtdsl.models.unets.structure.inventory import Conv, closeness, natural, role_of
+from trtdsl.models.unets.structure.inventory import (
+    DECODER,
+    Conv,
+    closeness,
+    natural,
+    role_of,
+    stage_of,
+)
 
 DOWNS = ("pool", "stride", "conv")
 UPS = ("transposed", "resize", "resize_conv", "conv_resize")
@@ -199,6 +206,9 @@ class _Cutter:
         if kinds[-1] == "add":
             roles = [role_of(self.convs[start].name) for start in starts]
             cost += 0.3 * (len(set(roles)) - 1) + 2
+            stages = [stage_of(conv.name) for conv in self.convs]
+            cost += 0.7 * stages[: starts[-1]].count(DECODER)
+            cost += 0.7 * sum(stage not in (None, DECODER) for stage in stages[starts[-1] :])
         yield _Decoder(tuple(joins), tuple(starts), tuple(kinds), head, up, cost)
 
     def up(self, after: int | None, join: int, up: str) -> int | None:

@@ -53,7 +53,7 @@ class Options:
         if value not in (*candidates, *also) and not is_free:
             if not reading.is_trial():
                 raise TrtDslError(
-                    f"For these weights, {name} must be one of {listing(candidates, 12)}, not "
+                    f"For these weights, {name} must be one of {listing(candidates, 20)}, not "
                     f"{value!r}."
                 )
             value = candidates[0]
@@ -129,7 +129,7 @@ class Options:
             raise TrtDslError(f"This UNet has no use for {listing(unused)}. Leave that out.")
         if self.open:
             lines = [
-                f"  {name}: {listing(candidates, 3 if name == 'wiring' else 12)}"
+                f"  {name}: {listing(candidates, 3 if name == 'wiring' else len(candidates))}"
                 for name, candidates in self.open.items()
             ]
             raise TrtDslError(
