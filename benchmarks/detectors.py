@@ -1,7 +1,8 @@
 """Detectors against the parser's engine and PyTorch: python -m benchmarks.detectors [NAME ...]
 
-The shapes are fixed, and the precision is FP16. YOLOv3, v6, v9 and YOLO-World end before NMS, and
-the others at their final boxes. "Unmatched" is the share of objects that differ from PyTorch's.
+The shapes are fixed, and the precision is FP16. YOLOv3, v6, v9 and YOLO-World end before NMS, DETR
+at its logits and boxes, and the others at their final boxes. "Unmatched" is the share of objects
+that differ from PyTorch's.
 """
 
 import argparse
@@ -13,9 +14,10 @@ import torch
 
 import trtdsl
 from benchmarks.turns import check_complete, machine, markdown, side_by_side
-from tests.support.detectors import torchvision_detector, ultralytics
+from tests.support.detectors import detr, torchvision_detector, ultralytics
+from tests.support.two_stage import rcnn
 from trtdsl.arrays import noise
-from trtdsl.compare.detections import match, module_results
+from trtdsl.compare.detections import Matches, match, module_results
 from trtdsl.compare.parser import engine_from_module, in_precision
 from trtdsl.compare.runners import engine_runner, on_the_gpu, torch_replay
 from trtdsl.compile.options import Options
@@ -46,6 +48,16 @@ def _torchvision(name: str) -> Any:
     return model
 
 
+def _rcnn(name: str) -> Any:
+    return rcnn(name, classes=91)
+
+
+def _detr(_: str) -> Any:
+    from transformers import ResNetConfig
+
+    return detr(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91)
+
+
 DETECTORS = {
     "YOLOv3-tiny": (_ultralytics, "yolov3-tiny", 640),
     "YOLOv3-SPP": (_ultralytics, "yolov3-spp", 640),
@@ -54,9 +66,12 @@ DETECTORS = {
     "YOLOv10n": (_ultralytics, "yolov10n", 640),
     "YOLO-World-s": (_ultralytics, "yolov8s-worldv2", 640),
     "RT-DETR-l": (_ultralytics, "rtdetr-l", 640),
+    "DETR-R50": (_detr, "detr", 800),
     "FCOS": (_torchvision, "fcos_resnet50_fpn", 800),
     "SSD300": (_torchvision, "ssd300_vgg16", 300),
     "SSDlite320": (_torchvision, "ssdlite320_mobilenet_v3_large", 320),
+    "Faster R-CNN": (_rcnn, "fasterrcnn_resnet50_fpn", 800),
+    "Mask R-CNN": (_rcnn, "maskrcnn_resnet50_fpn", 800),
 }
 """How to make each, and the side of its input."""
 
@@ -66,7 +81,9 @@ def prepare(
 ) -> tuple[list[dict[str, Timer]], dict[str, Any]]:
     make, name, side = DETECTORS[case[0]]
     model, shape = make(name), (case[1], 3, side, side)
-    net, data = trtdsl.models.load(model), {"image": noise(shape, "float32")}
+    x = noise(shape, "float32")
+    net = trtdsl.from_torch(model, x, dynamic=False) if make is _detr else trtdsl.models.load(model)
+    data = dict.fromkeys(net.inputs, x)
     graph, settings = resolve(graph_of(net), shape, Options(verify=False, cache=False))
     ours = engine_runner("trtdsl", lambda: engine_of(build(graph, settings, {})), data)
     if ours.timer is None or ours.results is None:
@@ -80,9 +97,16 @@ def prepare(
         torch.cuda.empty_cache()
     timers |= {run.name: stack.enter_context(run.timer()) for run in (ours, parser) if run.timer}
     results, expected = (dict(zip(net.outputs, ys, strict=True)) for ys in (ours.results, wanted))
-    matches = match(results, expected, net.metadata, shape)
+    matches = match(results, expected, net.metadata, shape) or _match_queries(results, expected)
     print(f"{case} is ready. {parser.failure or ''}", flush=True)
     return [timers], {"unmatched": f"{1 - matches.share:.0%} of {matches.expected}"}
+
+
+def _match_queries(results: dict[str, Any], expected: dict[str, Any]) -> Matches:
+    """A query of DETR's matches if it has the same label, and a box within 1% of the image."""
+    is_same = results["logits"].argmax(2) == expected["logits"].argmax(2)
+    is_same &= abs(results["pred_boxes"] - expected["pred_boxes"]).max(2) < 0.01
+    return Matches(is_same.size, is_same.size, int(is_same.sum()), None)
 
 
 def table(results: dict[Case, dict[str, Any]]) -> str:

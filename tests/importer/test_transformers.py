@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support.checks import assert_close, error, expected, run_poisoned
+from tests.support.detectors import detr
 from tests.support.families import Family, bus_photo
 from tests.support.ways import with_slow
 from trtdsl import TrtDslWarning, from_torch
@@ -19,12 +20,12 @@ def segformer():
     return SegformerForSemanticSegmentation(SegformerConfig(num_labels=5, depths=[1] * 4))
 
 
-def detr():
-    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+def small_detr():
+    from transformers import ResNetConfig
 
     stages = {"hidden_sizes": [16, 32, 48, 64], "depths": [1] * 4, "out_features": ["stage4"]}
     layers = {"encoder_layers": 1, "decoder_layers": 2, "d_model": 64, "num_queries": 20}
-    return DetrForObjectDetection(DetrConfig(backbone_config=ResNetConfig(**stages), **layers))
+    return detr(backbone_config=ResNetConfig(**stages), **layers)
 
 
 def depth_anything():
@@ -38,14 +39,15 @@ def depth_anything():
 
 MODELS = {
     "SegFormer": Family(segformer),
-    "DETR": Family(detr, (1, 3, 96, 128)),
+    "DETR": Family(small_detr, (1, 3, 96, 128)),
     "Depth Anything": Family(depth_anything, (1, 3, 98, 126)),
 }
 
 
 def imported(name):
     """With no options, and an input of another shape than the example's."""
-    model, x = MODELS[name].model(), torch.rand(MODELS[name].shape)
+    model = small_detr() if name == "DETR" else MODELS[name].model()
+    x = torch.rand(MODELS[name].shape)
     if name == "Depth Anything":  # its head calls int() on the number of patches
         with pytest.warns(TrtDslWarning, match="holds dimension [23] .* between (98|126) and"):
             net = from_torch(model, x)
@@ -54,7 +56,7 @@ def imported(name):
         net, x = from_torch(model, x), torch.rand(2, 3, 131, 75)
     wanted = expected(model, x)
     assert list(net.outputs) == list(wanted)
-    assert all(y.std() > 0.01 for y in wanted.values())
+    assert all(y.std(1).mean() > 0.01 for y in wanted.values())
     return net, x, list(wanted.values())
 
 

@@ -1,5 +1,7 @@
 """Random detectors that find a plausible number of objects, and the comparison of objects."""
 
+import re
+
 import torch
 from torch import nn
 
@@ -57,6 +59,19 @@ def torchvision_detector(name, x, classes=5, **arguments):
     for key, convs in ends.items():
         for conv in convs:
             conv.weight /= raw[key].std()
+    return model
+
+
+@torch.no_grad()
+def detr(**settings):
+    """Its layers change their input only a little, or all queries would find the same object."""
+    from transformers import DetrConfig, DetrForObjectDetection
+
+    model = randomise(DetrForObjectDetection(DetrConfig(**settings)), torch.rand(2, 3, 96, 128))
+    for name, weight in model.named_parameters():
+        if re.search(r"fc2|self_attn\.o", name):
+            weight *= 0.1
+    model.model.query_position_embeddings.weight *= 10
     return model
 
 

@@ -48,4 +48,4 @@ def randomise(model, *inputs, seed=0):
 
 
 def _has_statistics(module):
-    return isinstance(module, _BATCH_NORM) or type(module).__name__ == "FrozenBatchNorm2d"
+    return isinstance(module, _BATCH_NORM) or type(module).__name__.endswith("FrozenBatchNorm2d")
