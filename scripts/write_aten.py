@@ -15,7 +15,12 @@ _INTRODUCTION = """# PyTorch's operators
 
 What [`from_torch`](importing.md) does with each of PyTorch {version}'s {count} Core ATen operators.
 PyTorch breaks most of its other operators up into these. `python -m scripts.write_aten` writes
-this page. [The manual](importing.md#what-is-tested) has the results on PyTorch's own samples.
+this page.
+
+`python -m tests.importer.opinfo` tries up to 8 of PyTorch's own OpInfo samples for each of 651
+operators. On PyTorch 2.14, at least 2,700 of the 3,757 pass, and 456 operators pass all of theirs.
+The rest are refused, and none is wrong. Nearly half of those are `linalg`, `fft` and `special`
+functions. These counts are for `evaluate`, before and after the passes; `--gpu` runs engines.
 """
 _CONVERTED = "Converted"
 _COUNTED = "Converted to [a maximum and a count](importing.md#shapes-that-depend-on-data)"

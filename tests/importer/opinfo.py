@@ -92,13 +92,10 @@ def outcomes(entry, samples, run=None):
     try:
         check(entry, samples, run)
     except Exception as error:
-        text = " ".join(str(error).split())
-        is_lacking = re.search("converter|random numbers|needs complex", text)
-        if len(samples) == 1 or is_lacking:
-            kind = "refused" if isinstance(error, TrtDslError) else "wrong"
-            return [(kind, f"{type(error).__name__}: {text[:240]}")] * len(samples)
-        half = len(samples) // 2
-        return outcomes(entry, samples[:half], run) + outcomes(entry, samples[half:], run)
+        if len(samples) > 1:
+            return [found for sample in samples for found in outcomes(entry, [sample], run)]
+        kind = "refused" if isinstance(error, TrtDslError) else "wrong"
+        return [(kind, f"{type(error).__name__}: {' '.join(str(error).split())[:240]}")]
     return [("passed", "")] * len(samples)
 
 

@@ -50,7 +50,7 @@ def squeeze(x: Tensor, dim: Any = None) -> Tensor:
 
 @aten("t")
 def t(x: Tensor) -> Tensor:
-    return x.transpose(0, -1)
+    return x.transpose(0, 1) if x.ndim == 2 else x
 
 
 @aten("cat", "concat")
