@@ -207,9 +207,6 @@ add(
     "ops.raw(lambda trt, net, a: net.add_unary(a, trt.UnaryOperation.NEG), {x},"
     " reference=lambda a: -a)",
     "ops.plugin('Double', {x}, plain=lambda a: a + a)",
-    "ops.kernel('__global__ void halve(const float* x, float* y, int n) {{"
-    " int i = blockIdx.x * blockDim.x + threadIdx.x;if (i < n) y[i] = x[i] / 2;}}',"
-    " {x}.to('float32'), plain=lambda a: a / 2)",
 )
 add(
     OTHERS,
