@@ -47,8 +47,8 @@ CASES = [
         [(1, 3, 64, 2), (1, 3, 64, 4)],
     ),
     (
-        "F.scaled_dot_product_attention(*[F.conv2d(x, w(8, 32, 2, 2) / 9, None, 2, 0, (3, 2))"
-        "[..., :9].median(3, True)[0]] * 3)",
+        "F.scaled_dot_product_attention(*[F.median("
+        "F.conv2d(x, w(8, 32, 2, 2) / 9, None, 2, 0, (3, 2))[..., :9], 3, True)[0]] * 3)",
         "fp16",
         [(2, 32, 24, 24), (2, 32, 25, 16)],
     ),

@@ -125,3 +125,15 @@ def test_an_engine_in_fp32_is_one_plan():
     net = network(lambda x: ops.instance_norm(ops.relu(x)), (1, 8, 128, 128))
     engine = net.build_engine(None, "fp32", verify=False, rewrites=list(STAGING))
     assert executor_of(engine).program.stages is None
+
+
+@pytest.mark.parametrize("kept", [None, "conv2d", "instance_norm", "add", "relu"])
+def test_a_precision_that_the_user_set_is_kept(kept):
+    def block(x):
+        return ops.relu(ops.instance_norm(ops.conv2d(x, torch.randn(32, 32, 3, 3), padding=1)) + x)
+
+    net = network(lambda x: block(x * 2), (1, 32, 128, 128))
+    net = net.with_precision(kept, "fp32") if kept else net
+    graph, fired = add_kernels(graph_of(net), Target(speedups=STAGING))
+    left = {(n.kind, n.precision) for n in network_of(graph, {}).layers}
+    assert (kept, "fp32") in left if kept else fired == list(STAGING)

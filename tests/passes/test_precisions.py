@@ -7,14 +7,16 @@ from tests.passes.test_speedups import DYNAMIC_SIZES_ONLY, conv, example, rewrit
 from tests.support.checks import as_built, assert_close, network
 from trtdsl import ops
 from trtdsl.network import graph_of
-from trtdsl.passes.speed import SPEEDUPS
+from trtdsl.passes.speed import SPEEDUPS, STAGING
+
+IN_ONE_PLAN = [name for name in SPEEDUPS if name not in STAGING]
 
 
 def made_for(layer, built):
     return [new for new in built.layers if f"{new.name}.".startswith(f"{layer.name}.")]
 
 
-@pytest.mark.parametrize("name", SPEEDUPS)
+@pytest.mark.parametrize("name", IN_ONE_PLAN)
 def test_each_layer_of_each_rewrite(name):
     net, x = example(name)
     shape = None if name in DYNAMIC_SIZES_ONLY else x.shape
@@ -25,7 +27,7 @@ def test_each_layer_of_each_rewrite(name):
             assert_close(built.evaluate(x), net.evaluate(x))
 
 
-@pytest.mark.parametrize("name", sorted(SPEEDUPS.keys() - {"uncast_group_norm"}))
+@pytest.mark.parametrize("name", sorted({*IN_ONE_PLAN} - {"uncast_group_norm"}))
 def test_layers_of_one_precision_are_still_rewritten(name):
     net, x = example(name)
     net, shape = net.with_precision("*", "bf16"), None if name in DYNAMIC_SIZES_ONLY else x.shape

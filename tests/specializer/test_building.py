@@ -104,7 +104,8 @@ def test_more_shapes_than_an_engine_runs_are_refused():
 
 
 _UNGUARDED = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 sys.modules["torch"] = None
 import trtdsl
 print("started", flush=True)

@@ -132,6 +132,10 @@ class Gelu(Activation, tag="gelu"):
             return x * (e.erf(x / math.sqrt(2)) + 1) * 0.5
         return x * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
 
+    def reference(self, x: torch.Tensor) -> torch.Tensor:
+        """In FP32, PyTorch's negative tail is off by a part in 600 on some processors."""
+        return F.gelu(x.double(), approximate=self.approximate).to(x.dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Prelu(Op, tag="prelu"):
