@@ -118,6 +118,7 @@ def test_nms_of_two_boxes_builds():
         ("F.softmax(x, 1).mean((2, 3))", 1),
         ("F.softmax(F.softmax(x, 1), 3)", 1),
         ("F.layer_norm(F.softmax(x, 1), (8,))", 1),
+        ("F.log_softmax(x[:, :1], 0).amax((0, 1))", 1),
         ("F.softmax(x, 1).amax(1)", 0),
         ("F.softmax(x @ x.transpose(2, 3) + x[:, :1, :1], 3)", 0),
         ("x + F.instance_norm(x)", 0),

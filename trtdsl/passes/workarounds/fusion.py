@@ -13,6 +13,6 @@ def is_fusible(node: Node) -> bool:
 
 
 def unfused(x: Tensor) -> Tensor:
-    """A copy by a gather, which a reduction or a grid sample isn't fused with."""
+    """A copy by a gather, before which TensorRT works out each index afresh."""
     dim = min(1, x.ndim - 1)
     return ops.index_select(x, dim, ops.arange(x.shape[dim]))

@@ -39,9 +39,8 @@ def avoid_unsafe_reductions(graph: Graph) -> Graph:
             # Attention and transformers' norms follow broadcasts, and are right as they are.
             is_usual = not isinstance(op, Reduce) and dims[-1] % x.ndim == x.ndim - 1
             axes = frozenset(dim % x.ndim - x.ndim for dim in dims)
-            # After a softmax, even one more axis of size 1 is too many.
-            is_unsafe |= bool(by_softmax[node_of(x)] - {axes})
-            is_unsafe |= not is_usual and bool(spread[node_of(x)] - {_from_the_end(x, dims)})
+            # Even one more axis of size 1 is too many.
+            is_unsafe |= bool((by_softmax if is_usual else spread)[node_of(x)] - {axes})
         return redo(layer.node, [unfused(layer.x)]) if is_unsafe else None
 
     return unfuse(graph)
