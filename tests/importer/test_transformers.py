@@ -60,7 +60,7 @@ def imported(name):
     return net, x, list(wanted.values())
 
 
-@pytest.mark.parametrize("name", with_slow(MODELS, ["DETR", "SegFormer"]))
+@pytest.mark.parametrize("name", with_slow(MODELS, ["DETR", "Depth Anything"]))
 def test_imports_unchanged(name):
     net, x, wanted = imported(name)
     assert_close(net.evaluate(x), wanted, 1e-4)

@@ -72,7 +72,7 @@ DYNAMIC = (
 SLOW = (
     *("Unet", "UnetPlusPlus", "FPN", "DeepLabV3", "Linknet", "UPerNet", "AttentionUnet"),
     *("fcn_resnet50", "lraspp_mobilenet_v3_large", "SegResNet", "hrnet_w18_small"),
-    *("DPT", "SwinUNETR"),
+    *("DPT", "SwinUNETR", "MAnet", "PAN", "deeplabv3_mobilenet_v3_large", "regnety_002"),
 )
 WRITTEN = ("DeepLabV3Plus", "convnext_atto", "SegResNet", "regnety_002", "MAnet")
 

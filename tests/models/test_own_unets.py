@@ -15,12 +15,16 @@ from tests.support.checks import assert_close, expected
 from tests.support.custom_models import Denoiser
 from tests.support.drawn_unets import drawn_unet
 from tests.support.own_unets import UNETS, trained
+from tests.support.ways import with_slow
 from trtdsl import TrtDslError, TrtDslWarning, models
 
 pytestmark = pytest.mark.filterwarnings("ignore:The example can't tell")
 
 SLOW = bool(os.environ.get("TRTDSL_SLOW"))
-LONG = (own_unets.NormFirstVolume, own_unets.TwoResiduals, own_unets.Uneven, own_unets.NormsLast)
+LONG = (
+    *("NormFirstVolume", "TwoResiduals", "Uneven", "NormsLast", "GridAttention", "Worded"),
+    *("Grouped", "WidenedFirst", "KeylessNorms", "PooledSkips", "RoadResidual"),
+)
 USUAL = {
     "down": "pool",
     "skip_order": "up_first",
@@ -45,11 +49,9 @@ def pasted(printed):
     return eval(f"dict({printed.partition('give: ')[2]})")
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in UNETS if SLOW or kind not in LONG], ids=lambda kind: kind.__name__
-)
-def test_one_example_settles_it_and_the_printed_options_do_too(kind, capsys):
-    model, x, y = trained(kind)
+@pytest.mark.parametrize("name", with_slow([kind.__name__ for kind in UNETS], LONG))
+def test_one_example_settles_it_and_the_printed_options_do_too(name, capsys):
+    model, x, y = trained(kind := getattr(own_unets, name))
     state, other = dict(sorted(model.state_dict().items())), other_input(kind)
     net = models.unet(state, example=(x, y))
     assert_close(net.evaluate(other), expected(model, other), 1e-4)

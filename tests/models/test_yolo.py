@@ -44,7 +44,7 @@ def raw_scores(results):
     return torch.cat([x.flatten(2) for name, x in results.items() if name.endswith("scores")], 2)
 
 
-LARGER = ("yolov8m", "yolo11x", "yolo12l", "yolo26s", "yolo26n-p2", "yolo26n-p6")
+LARGER = ("yolov8m", "yolo11m", "yolo11x", "yolo12l", "yolo26s", "yolo26n-p2", "yolo26n-p6")
 
 
 @pytest.mark.parametrize("name", with_slow(NAMES, LARGER))

@@ -4,12 +4,13 @@ import torch.nn.functional as F
 
 from tests.support.checks import as_built, assert_close, network, run_poisoned
 from tests.support.resize_cases import COUNT, make_case
+from tests.support.ways import with_slow
 from trtdsl import Range, ops
 
 BATCHES = [range(start, start + 25) for start in range(0, COUNT, 25)]
 
 
-@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+@pytest.mark.parametrize("seeds", with_slow(BATCHES, BATCHES[20:]), ids=str)
 def test_sweep_of_what_tensorrt_is_given(seeds):
     for case in map(make_case, seeds):
         net = as_built(case.network(), case.ranges())
