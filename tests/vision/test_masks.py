@@ -7,7 +7,8 @@ from tests.support.checks import ROOT, network
 from tests.support.families import FAMILIES
 from trtdsl import Range, TrtDslError, models, ops
 from trtdsl.vision import Predictor, for_frames, gpu_tiles, read_image, run_tiled
-from trtdsl.vision.tiles import Tiling, blended
+from trtdsl.vision.tiles import blended
+from trtdsl.vision.tiling import Tiling
 
 on_both = pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 FRAME = read_image(ROOT / "weights/textures.png")

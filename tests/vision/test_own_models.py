@@ -14,7 +14,8 @@ from tests.support.randomise import randomise
 from trtdsl import TrtDslError, TrtDslWarning, from_torch, load_weights, models, ops
 from trtdsl.vision import Predictor, for_frames, run_tiled
 from trtdsl.vision.fitting import recipe_for
-from trtdsl.vision.tiles import Tiling, _least_batch, blended
+from trtdsl.vision.tiles import _least_batch, blended
+from trtdsl.vision.tiling import Tiling
 
 PHOTO = skimage.data.astronaut()[:300:4, 100:380:4].copy()
 X = torch.tensor(PHOTO).permute(2, 0, 1)[None] / 255

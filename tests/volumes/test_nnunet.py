@@ -10,7 +10,8 @@ import torch
 
 from tests.volumes.studies import EXPECTED, STUDIES, mask_of_nnunet
 from trtdsl import TrtDslError, models
-from trtdsl.vision.tiles import Tiling, blended
+from trtdsl.vision.tiles import blended
+from trtdsl.vision.tiling import Tiling
 from trtdsl.volumes import NnUNetPredictor
 from trtdsl.volumes.nnunet.resampling import Resampling
 from trtdsl.volumes.nnunet.window import blended_tensors

@@ -7,7 +7,6 @@ from trtdsl.engine import executor_of, load_engine
 from trtdsl.graph.spec import show
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.shapes import show_shapes
-from trtdsl.program.stages import KernelStage
 from trtdsl.runtime.cuda import has_gpu
 from trtdsl.vision.fitting import recipe_for
 
@@ -15,7 +14,7 @@ from trtdsl.vision.fitting import recipe_for
 def inspect(engine: Path, libraries: o.Libraries = None) -> None:
     loaded = load_engine(engine)
     program = executor_of(loaded).program
-    about, steps = program.description, program.stages.steps if program.stages else ()
+    about = program.description
     facts = {
         "Built by": about.release or written_by(program.plan) or "another tool",
         "For": about.gpu,
@@ -24,7 +23,7 @@ def inspect(engine: Path, libraries: o.Libraries = None) -> None:
         "Rewrites": ", ".join(about.rewrites),
         "Plugins": ", ".join(f"{name} {version}" for name, version, _ in about.plugins)
         or (about.release and "none"),
-        "Kernels": ", ".join(step.entry for step in steps if isinstance(step, KernelStage)),
+        "Kernels": ", ".join(program.kernel_names),
         "Refittable": "yes" if about.structure else "",
         "Specialized": "; ".join(show_shapes(each.shapes or ()) for each in loaded.programs[1:]),
         "Frames": loaded.metadata.get("frames") and recipe_for(loaded, {}).preprocessing,

@@ -22,7 +22,6 @@ from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import show
 from trtdsl.graph.tensor import node_of
 from trtdsl.optional import has_torch
-from trtdsl.program.stages import KernelStage
 from trtdsl.runtime.executor import Executor
 
 _POISONS = (0xFF, 0x7B)
@@ -160,8 +159,7 @@ class _Check:
 
 
 def _blame(executor: Executor) -> str:
-    steps = stages.steps if (stages := executor.program.stages) else ()
-    if not (kernels := [step.entry for step in steps if isinstance(step, KernelStage)]):
+    if not (kernels := executor.program.kernel_names):
         return _FAULT
     return (
         f"Check that the kernel {listing(kernels)} does just what its plain form does, and that "

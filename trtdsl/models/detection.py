@@ -15,6 +15,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.models import reading, saved
 from trtdsl.models.smp import IMAGENET
 from trtdsl.network import Network
+from trtdsl.ops.joining import vector
 from trtdsl.sizes import maximum, minimum, ratio, scaled
 from trtdsl.weights import Weights
 
@@ -120,4 +121,4 @@ def add_objects(net: Network, found: Sequence[Tensor], size: Shape, limits: Limi
 
 def corner(size: Shape) -> Tensor:
     """(width, height, width, height)"""
-    return ops.stack([ops.constant(n, "float32") for n in (size[1], size[0]) * 2])
+    return vector(size[1], size[0], size[1], size[0])

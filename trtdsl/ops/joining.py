@@ -13,6 +13,7 @@ from trtdsl.graph.size import Shape, Size
 from trtdsl.graph.spec import Spec, show
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import Ints, Sizes, axis, check_ints, check_sizes, fixed, flat, plain
+from trtdsl.ops.constants import constant
 from trtdsl.ops.indexing import sliced
 from trtdsl.ops.promotion import promote, same_type
 from trtdsl.optional import torch
@@ -77,6 +78,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @operator
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([x.unsqueeze(dim) for x in _listed(tensors)], dim)
+
+
+def vector(*sizes: Size) -> Tensor:
+    """Sizes as floats, to compute with."""
+    return stack([constant(size, "float32") for size in sizes])
 
 
 @operator

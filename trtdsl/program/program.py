@@ -11,7 +11,7 @@ from trtdsl.backend.capabilities import capabilities_of
 from trtdsl.backend.release import kind_of
 from trtdsl.program.description import Description, read_description
 from trtdsl.program.shapes import InputShapes
-from trtdsl.program.stages import Stages, is_staged, unpack_stages
+from trtdsl.program.stages import KernelStage, Stages, is_staged, unpack_stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,11 @@ class Program:
     @cached_property
     def stages(self) -> Stages | None:
         return unpack_stages(self.plan) if is_staged(self.plan) else None
+
+    @property
+    def kernel_names(self) -> list[str]:
+        steps = self.stages.steps if self.stages else ()
+        return [step.entry for step in steps if isinstance(step, KernelStage)]
 
     @property
     def has_dynamic_plan(self) -> bool:

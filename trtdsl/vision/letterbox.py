@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from trtdsl import ops
 from trtdsl.graph.size import Size, maximum, minimum
 from trtdsl.graph.tensor import Tensor
+from trtdsl.ops.joining import vector
 
 _STEPS = 2048
 """OpenCV's bilinear weights have 11 bits."""
@@ -67,14 +68,14 @@ class Letterbox:
     def gain(self) -> Tensor:
         """The pixels of the canvas in one pixel of the frame; if it stretches, along x and y."""
         if self.fit == "val":
-            return _point(self.inner(1), self.inner(0)) / _point(*self.frame[::-1])
+            return vector(self.inner(1), self.inner(0)) / vector(*self.frame[::-1])
         down, across = (n / ops.constant(m) for n, m in zip(self.canvas, self.frame, strict=True))
         return ops.stack([across, down]) if self.fit == "stretch" else ops.minimum(down, across)
 
     def back(self, points: Tensor, clip: bool = True) -> Tensor:
         """Points (..., 2) of the canvas, as x and y in the frame."""
-        moved = (points - _point(self.margin(1), self.margin(0))) / self.gain
-        return ops.clamp(moved, 0.0, _point(*self.frame[::-1])) if clip else moved
+        moved = (points - vector(self.margin(1), self.margin(0))) / self.gain
+        return ops.clamp(moved, 0.0, vector(*self.frame[::-1])) if clip else moved
 
 
 def _blend(top: Tensor, bottom: Tensor, share: Tensor) -> Tensor:
@@ -88,7 +89,3 @@ def _fixed_point_blend(top: Tensor, bottom: Tensor, share: Tensor) -> Tensor:
         for row, weight in ((top, 1 - share), (bottom, share))
     )
     return ops.floor((upper + lower + 2) / 4)
-
-
-def _point(x: Size, y: Size) -> Tensor:
-    return ops.stack([ops.constant(x, "float32"), ops.constant(y, "float32")])

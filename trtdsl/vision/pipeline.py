@@ -17,12 +17,10 @@ from trtdsl.vision.recipe import Recipe
 from trtdsl.vision.results import Result, Segmentation
 from trtdsl.vision.runners import Runner
 from trtdsl.vision.runs import BYTE, Run
-from trtdsl.vision.sources.frame import Frame
+from trtdsl.vision.sources.frame import BGR, RGB, Frame
 from trtdsl.vision.steps import Declared, Step
 from trtdsl.vision.tasks import task_for
 from trtdsl.vision.tasks.task import View
-
-_READY = Layout("rgb"), Layout("bgr")
 
 
 class Pipeline:
@@ -57,10 +55,10 @@ class Pipeline:
     def _pixels(self, run: Run, frames: Sequence[Frame]) -> tuple[Any, bool]:
         """(n, h, w, 3), and whether that is BGR."""
         layout, size = frames[0].layout, frames[0].image.size
-        rows = self._rows(size) if layout in _READY and not self._runner.takes_frames else None
+        rows = self._rows(size) if layout in (RGB, BGR) and not self._runner.takes_frames else None
         pixels = run.put("frames", [x.data for x in frames], BYTE, rows)
-        bgr = bool(self._task.recipe.bgr) if self._runner.takes_frames else layout == _READY[1]
-        if layout != _READY[bgr]:
+        bgr = bool(self._task.recipe.bgr) if self._runner.takes_frames else layout == BGR
+        if layout != (BGR if bgr else RGB):
             (pixels,) = run.step("upright", _upright(layout, bgr), pixels).values()
         return pixels, bgr
 

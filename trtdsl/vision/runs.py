@@ -10,6 +10,7 @@ import numpy as np
 
 from trtdsl import kernels, ops
 from trtdsl.arrays import Array, to_numpy
+from trtdsl.backend.nvrtc import C_TYPES
 from trtdsl.engine import Engine, dispatcher_of
 from trtdsl.graph.binding import check_dtype
 from trtdsl.graph.evaluate import evaluate
@@ -29,7 +30,6 @@ from trtdsl.vision.channels import (
 from trtdsl.vision.steps import Step
 
 BYTE, FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
-_C_NAMES = {"float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16"}
 
 
 class Run(Protocol):
@@ -151,7 +151,7 @@ class GpuRun(Chain):
 def _conversion(rank: int, given: str, wanted: str, order: Sequence[int] | None) -> Step | None:
     def define(x: Tensor) -> dict[str, Tensor]:
         rows = 3 if order == TO_FIRST else 2 if order else 1
-        types = {"from": _C_NAMES[given], "to": _C_NAMES[wanted]}
+        types = {"from": C_TYPES[given], "to": C_TYPES[wanted]}
         y = ops.kernel(
             kernels.source("convert", has_halves=given != wanted, **types),
             x,

@@ -20,8 +20,6 @@ from trtdsl.vision.runs import GpuRun, Ports
 from trtdsl.vision.sizes import engine_sizes
 from trtdsl.vision.tiling import Tiling
 
-__all__ = ["Tiling", "blended", "engine_tile", "run_tiled"]
-
 
 def run_tiled(
     model: Engine | Callable[[Array], Any],

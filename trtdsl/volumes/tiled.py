@@ -23,7 +23,8 @@ from trtdsl.runtime.cuda import has_gpu
 from trtdsl.vision.channels import channels_first, ports_of
 from trtdsl.vision.fitting import threshold_of
 from trtdsl.vision.sizes import fitting_size
-from trtdsl.vision.tiles import Tiling, blended, run_tiled
+from trtdsl.vision.tiles import blended, run_tiled
+from trtdsl.vision.tiling import Tiling
 from trtdsl.volumes.axes import Axes
 from trtdsl.volumes.formats import as_float32, read_mask, read_volume, result_ending, split_name
 from trtdsl.volumes.result import Result, label_type, overflow_error

@@ -2,17 +2,27 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from trtdsl import ops
 from trtdsl.errors import TrtDslError, listing
 from trtdsl.graph.scope import scope
+from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
-from trtdsl.models import reading, saved
+from trtdsl.models import detection, reading, saved
 from trtdsl.models.encoders import encode, input_channels
 from trtdsl.models.layout import Layout
 from trtdsl.network import Network
 from trtdsl.weights import Weights
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    maps: dict[str, Tensor]
+    padded: Shape
+    size: Shape
+    """The resized image's, without its padding."""
 
 
 def backbone(
@@ -31,6 +41,22 @@ def backbone(
         net.output(name, x)
     net.metadata["task"] = "features"
     return net
+
+
+def image_pyramid(
+    net: Network,
+    w: Weights,
+    encoder: str | None,
+    eps: float | None,
+    return_layers: Sequence[str] | None,
+    min_size: int | None,
+    max_size: int | None,
+) -> Pyramid:
+    """How a detector begins: it adds the input, and transforms that for the backbone."""
+    image = net.input("image", ("n", input_channels(w / "backbone.body"), "h", "w"))
+    with scope("transform"):
+        x, size = detection.transform(image, w / "transform", min_size, max_size)
+    return Pyramid(pyramid(x, w / "backbone", {}, encoder, eps, return_layers), x.shape[2:], size)
 
 
 def pyramid(

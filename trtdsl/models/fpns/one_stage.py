@@ -11,8 +11,7 @@ from trtdsl.graph.size import Shape
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import detection, reading, saved
 from trtdsl.models.detection import Limits, anchors_at
-from trtdsl.models.encoders import input_channels
-from trtdsl.models.fpns.backbone import pyramid
+from trtdsl.models.fpns.backbone import image_pyramid
 from trtdsl.models.layout import Layout
 from trtdsl.network import Network
 from trtdsl.ops.suppression import pick
@@ -61,18 +60,15 @@ class Detector:
         reading.assumed(w, "aspect_ratios", aspect_ratios, self.ratios)
         limits = self.limits.chosen(w, score_threshold, iou_threshold, max_count)
         net = Network()
-        image = net.input("image", ("n", input_channels(w / "backbone.body"), "h", "w"))
-        with scope("transform"):
-            x, size = detection.transform(image, w / "transform", min_size, max_size)
-        maps = pyramid(x, w / "backbone", {}, encoder, eps, return_layers).values()
-        cells = self._anchors(w, anchor_sizes, aspect_ratios, len(maps))
+        fpn = image_pyramid(net, w, encoder, eps, return_layers, min_size, max_size)
+        cells = self._anchors(w, anchor_sizes, aspect_ratios, len(fpn.maps))
         found = [
-            self.head(Level(index, y, cell, x.shape[2:]), w / "head", limits.topk_candidates)
-            for index, (y, cell) in enumerate(zip(maps, cells, strict=True))
+            self.head(Level(index, y, cell, fpn.padded), w / "head", limits.topk_candidates)
+            for index, (y, cell) in enumerate(zip(fpn.maps.values(), cells, strict=True))
         ]
         with scope("levels", precision="fp32"):
             joined = [ops.cat(parts, dim=1) for parts in zip(*found, strict=True)]
-        detection.add_objects(net, joined, size, limits)
+        detection.add_objects(net, joined, fpn.size, limits)
         classes = len(w["head.classification_head.cls_logits.weight"]) // len(cells[0])
         net.metadata = {"task": "detect", "head": "retinanet", "classes": classes}
         return net

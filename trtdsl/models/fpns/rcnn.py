@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import numpy as np
 from trtdsl import layers, ops
 from trtdsl.graph.conditions import require
 from trtdsl.graph.scope import scope
-from trtdsl.graph.size import Shape, substitute
+from trtdsl.graph.size import substitute
 from trtdsl.graph.tensor import Tensor
 from trtdsl.models import detection, reading, saved
 from trtdsl.models.detection import Limits
-from trtdsl.models.encoders import input_channels
-from trtdsl.models.fpns.backbone import pyramid
+from trtdsl.models.fpns.backbone import Pyramid, image_pyramid
 from trtdsl.models.layout import Layout
 from trtdsl.network import Network
 from trtdsl.ops.arguments import check_ints
@@ -28,14 +26,6 @@ _LIMITS = Limits(0.05, 0.5, 100, 0)
 _DELTA_WEIGHTS = np.array([10, 10, 5, 5], np.float32)
 _NEVER = -1e9
 """The logit of a row that only fills a list."""
-
-
-@dataclass(frozen=True)
-class Pyramid:
-    maps: dict[str, Tensor]
-    padded: Shape
-    size: Shape
-    """The resized image's, without its padding."""
 
 
 def rcnn(
@@ -56,13 +46,10 @@ def rcnn(
     reading.assumed(w, "max_size", max_size, 1333)
     limits = _LIMITS.chosen(w / "roi_heads", score_threshold, iou_threshold, max_count)
     net, heads = Network(), w / "roi_heads"
-    image = net.input("image", ("n", input_channels(w / "backbone.body"), "h", "w"))
-    with scope("transform"):
-        x, size = detection.transform(image, w / "transform", min_size, max_size)
-    fpn = Pyramid(pyramid(x, w / "backbone", {}, encoder, eps, return_layers), x.shape[2:], size)
+    fpn = image_pyramid(net, w, encoder, eps, return_layers, min_size, max_size)
     regions, is_real = propose(fpn, w / "rpn", anchor_sizes, aspect_ratios, proposals)
     found = classify(fpn, regions, is_real, heads, eps)
-    boxes = detection.add_objects(net, found, size, limits)
+    boxes = detection.add_objects(net, found, fpn.size, limits)
     classes = len(heads["box_predictor.cls_score.weight"])
     net.metadata = {"task": "detect", "head": "retinanet", "classes": classes}
     net.metadata["architecture"] = "R-CNN"

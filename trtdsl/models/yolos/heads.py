@@ -18,6 +18,7 @@ from trtdsl.models.yolos import transformer, world
 from trtdsl.models.yolos.blocks import block
 from trtdsl.models.yolos.conv import conv
 from trtdsl.models.yolos.wiring import Row
+from trtdsl.ops.joining import vector
 from trtdsl.ops.suppression import pick
 from trtdsl.sizes import minimum
 from trtdsl.weights import Weights
@@ -68,7 +69,7 @@ def queries(maps: list[Tensor], row: Row, image: Shape) -> Head:
         most = saved.settings(row.w, num_queries=300)["num_queries"]
         pairs = ops.topk(logits.flatten(1), minimum(cells * classes, most))
         centre, sides = pick(boxes, pairs.indices // classes).chunk(2, 2)
-        size = ops.stack([ops.constant(n, "float32") for n in image[::-1]])
+        size = vector(*image[::-1])
         found = ops.stack([pairs.values.sigmoid(), pairs.indices % classes], dim=2)
         corners = [(centre - sides / 2) * size, (centre + sides / 2) * size]
         predictions = ops.cat([*corners, found], dim=2)

@@ -9,6 +9,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.models import saved
 from trtdsl.models.yolos.attention import multi_head
 from trtdsl.models.yolos.conv import Hints
+from trtdsl.ops.joining import vector
 from trtdsl.ops.suppression import pick
 from trtdsl.sizes import minimum
 from trtdsl.weights import Weights
@@ -108,8 +109,7 @@ def neighbours(places: Tensor, grids: list[Shape]) -> tuple[Tensor, Tensor]:
     """
     starts = [sum(h * w for h, w in grids[:level]) for level in range(len(grids))]
     height, width, start = (
-        ops.stack([ops.constant(n, "float32") for n in sizes]).reshape(-1, 1, 1)
-        for sizes in (*zip(*grids, strict=True), starts)
+        vector(*sizes).reshape(-1, 1, 1) for sizes in (*zip(*grids, strict=True), starts)
     )
     cells, weights = [], []
     for axis, size, steps in ((0, width, [0.0, 1, 0, 1]), (1, height, [0.0, 0, 1, 1])):
@@ -127,7 +127,7 @@ def anchors(grids: list[Shape]) -> tuple[Tensor, Tensor]:
         for level, (height, width) in enumerate(grids):
             cells, side = ops.arange(height * width), 0.05 * 2**level
             before = ops.stack([cells % width, cells // width], dim=1) + 0.5
-            size = ops.stack([ops.constant(n, "float32") for n in (width, height)])
+            size = vector(width, height)
             masks.append((ops.minimum(before, size - before) * 100 - size).amin(1, True) > 0)
             sides = ops.full(before.shape, float(np.log(side / (1 - side))))
             logits.append(ops.cat([ops.log(before / (size - before)), sides], dim=1))

@@ -16,7 +16,8 @@ from trtdsl.graph.spec import Precision, show
 from trtdsl.network import Network
 from trtdsl.optional import F, torch
 from trtdsl.vision.channels import ports_of
-from trtdsl.vision.tiles import Tiling, blended
+from trtdsl.vision.tiles import blended
+from trtdsl.vision.tiling import Tiling
 from trtdsl.volumes.nnunet.plans import Plans
 
 _BATCH_VOXELS, _MAX_BATCH = 2**21, 16
