@@ -1,4 +1,4 @@
-"""Write networks and PyTorch's results for test_classic.py: python -m tests.classic.write_cases DIR
+"""Write networks and PyTorch's results for the tests here: python -m tests.classic.write_cases DIR
 
 Classic TensorRT may live in a Python that has no PyTorch, so the two steps are apart.
 """
@@ -17,7 +17,7 @@ from tests.support.checks import ROOT, expected, listed, network
 from tests.support.families import FAMILIES, bus_photo
 from tests.support.resize_cases import make_case
 from trtdsl import Range, models, ops, quantize, scope
-from trtdsl.vision import for_frames, read_image
+from trtdsl.vision import Predictor, for_frames, read_image, run_tiled
 
 
 def write(folder, name, net, inputs, wanted, shapes=None, precision="fp32", tolerance=1e-5):
@@ -110,9 +110,20 @@ def whole_models():
     yield "model: FPN", models.fpn(model), [x], expected(model, x), None, "fp16", 1e-2
 
 
+def masks(folder):
+    """For an engine of up to 96×96, which takes the second frame in tiles."""
+    net, photo = models.unet(ROOT / "weights/textures.safetensors"), ROOT / "weights/textures.png"
+    for name, (height, width) in {"small": (88, 72), "tiled": (200, 168)}.items():
+        frame = read_image(photo)[:height, :width]
+        x = frame[None, None, ..., 0] / np.float32(255)
+        logits = run_tiled(net.evaluate, x, (min(height, 96), min(width, 96)))
+        np.savez(folder / f"textures-{name}", frame=frame, mask=logits[0].argmax(0))
+
+
 def main(folder):
     torch.manual_seed(0)
     (named := folder / "named").mkdir(parents=True)
+    masks(named)
     if checkpoints := os.environ.get("TRTDSL_CHECKPOINTS"):
         yolo = models.yolo(Path(checkpoints, "yolov5n-coco.pt"))
         for_frames(yolo, size=(640, 480), nms_plugin=True).save(named / "yolo-plugin.safetensors")
@@ -120,6 +131,9 @@ def main(folder):
             named / "yolo-int8.safetensors"
         )
         np.save(named / "bus.npy", read_image(bus_photo()))
+        yolo.save(named / "yolo.safetensors")
+        found = Predictor(yolo, reference=True, size=(640, 480))(bus_photo())
+        np.save(named / "bus-boxes.npy", sorted(item.box for item in found))
     for case in (*whole_models(), *plugins(), *fp32_scopes(), *operators()):
         write(folder, *case)
 

@@ -89,7 +89,7 @@ def main(arguments=None):
         try:
             while time.monotonic() < deadline and (seed := _pop(waiting)) is not None:
                 facts.extend(try_seed(seed, worker, options, deadline))
-                if seed % 250 == 0:
+                if seed % 100 == 0:
                     print(
                         f"{len(waiting)} to go after {time.monotonic() - start:.0f} s", flush=True
                     )
