@@ -75,7 +75,7 @@ def ours(root: Path, mirror: bool, cases: str = "cases") -> None:
     from trtdsl.cli.predict import predict
 
     flags = [f"mirror={mirror}"]
-    predict(str(root / "model"), [root / cases], root / "ours", verify=False, options=flags)
+    predict(str(root / "model"), [str(root / cases)], root / "ours", verify=False, options=flags)
 
 
 def theirs(root: Path, mirror: bool) -> None:

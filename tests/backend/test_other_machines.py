@@ -42,18 +42,12 @@ def test_a_plan_for_turing(cli, tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_plan_for_an_older_card_runs():
-    engine = SMALL.build_engine((1, 8, 8, 8), compute_capability="7.5")
+@pytest.mark.parametrize("target", ["7.5", "12.0"])
+def test_a_plan_for_another_card_runs_on_hopper(target):
+    if find_gpu().capability != (9, 0):
+        pytest.skip("TensorRT-RTX is only known to take them there")
+    engine = SMALL.build_engine((1, 8, 8, 8), compute_capability=target)
     assert (engine(np.ones((1, 8, 8, 8))) == 72).all()
-
-
-@pytest.mark.gpu
-def test_a_plan_for_a_newer_card_says_so():
-    if find_gpu().capability >= (12, 0):
-        pytest.skip("no card is newer")
-    engine = SMALL.build_engine((1, 8, 8, 8), compute_capability="12.0")
-    with pytest.raises(TrtDslError, match="built for another compute capability"):
-        engine(np.ones((1, 8, 8, 8)))
 
 
 @pytest.mark.parametrize(

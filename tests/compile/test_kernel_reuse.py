@@ -102,3 +102,12 @@ def test_one_shape_after_another(name, precision):
     for n, h, w in SIZES:
         x = torch.randn(n, 256, h, w)
         assert_close(run_poisoned(engine, x), net.evaluate(x), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("channels", "precision", "wanted"), [(1, "fp32", None), (2, "fp32", None), (2, "fp16", 2)]
+)
+def test_fp32_convolutions_of_unaligned_channels_get_general_kernels(channels, precision, wanted):
+    net = network(conv, ("n", channels, "h", "w"))
+    plan = net.build_engine(precision=precision, verify=False).plan
+    assert read_description(plan).specialised_from == wanted

@@ -22,6 +22,8 @@ CASES = [
     ("F.softmax(x, 1).mean(3)", "fp32", [(2, 4, 24, 16)]),
     ("F.softmax(F.softmax(x, 1), 3)", "fp32", [(2, 4, 24, 16)]),
     ("F.layer_norm(F.softmax(x, 1), (16,))", "fp32", [(2, 4, 24, 16)]),
+    ("F.group_norm(F.log_softmax(x, 0), 1, w(1), w(1))", "fp32", [(2, 1, 48, 12)]),
+    ("F.instance_norm(F.softmax(x, 0))", "fp32", [(2, 1, 48, 12)]),
     ("(x * x.mean(0, True)).amax(1)", "fp32", [(2, 128, 4)]),
     (f"F.softmax({_CORNERS.replace(' - ', ' * ')}, 1)", "fp32", [(1, 128, 4)]),
     ("[*(y := F.relu(x).chunk(3, 2)), F.group_norm(y[2], 1)]", "fp32", [(2, 3, 3, 32)]),
@@ -69,6 +71,12 @@ CASES = [
         "F.conv2d(x, w(2, 1, 1, 1), None, 3), F.conv2d(x, w(1, 1, 3, 3), w(1), 3, 1)",
         "fp32",
         [(3, 1, 32, 32), (2, 1, 16, 32), (1, 1, 16, 8)],
+    ),
+    (
+        "F.conv1d(x, w(2, 2, 3)),"
+        " F.conv1d(F.sigmoid(F.conv1d(x, w(8, 2, 3), w(8), 1, 1)), w(2, 8, 1), w(2))",
+        "fp32",
+        [(1, 2, 11), (3, 2, 11)],
     ),
     (
         "(y := F.pad(F.sigmoid(F.conv3d(x, w(40, 32, 3, 3, 3) / 9, w(40), 1, 1)), (3, 1) * 3)),"
@@ -119,6 +127,7 @@ def test_nms_of_two_boxes_builds():
         ("F.softmax(F.softmax(x, 1), 3)", 1),
         ("F.layer_norm(F.softmax(x, 1), (8,))", 1),
         ("F.log_softmax(x[:, :1], 0).amax((0, 1))", 1),
+        ("F.instance_norm(F.softmax(x, 0))", 1),
         ("F.softmax(x, 1).amax(1)", 0),
         ("F.softmax(x @ x.transpose(2, 3) + x[:, :1, :1], 3)", 0),
         ("x + F.instance_norm(x)", 0),

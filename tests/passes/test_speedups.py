@@ -197,6 +197,16 @@ def test_adaptive_pooling(axes):
         assert fired == {"multiplied_pooling"}
 
 
+@given(st.sampled_from([4096, 4099, 8400]), st.integers(2, 250), st.booleans(), st.booleans())
+def test_the_best_of_a_long_row(length, k, largest, has_ties):
+    x = torch.randn(2, length)
+    x = x.round() if has_ties else x
+    built, fired = rewritten(network(lambda x: ops.topk(x, k, 1, largest), ("n", length)))
+    wanted = x.sort(dim=1, descending=largest, stable=True)
+    assert_close(built.evaluate(x), [part[:, :k] for part in wanted], 0)
+    assert fired == (set() if length == 4099 else {"grouped_topk"})  # which is a prime
+
+
 def pyramid(x, middle, outputs, kernel, has_bias):
     bias = torch.randn(middle) if has_bias else None
     lateral = ops.conv2d(x, torch.randn(middle, x.shape[1], 1, 1), bias)
@@ -271,8 +281,9 @@ EXAMPLES = {
     "ungrouped_convolutions": (8, few_groups),
     "unfused_norms": (8, enlarged_norm),
     "multiplied_pooling": (8, lambda x: ops.adaptive_avg_pool2d(conv(x, 16), (3, 5))),
+    "grouped_topk": (16, lambda x: ops.topk(x.flatten(1), 20).values),
 }
-FIXED_SIZES_ONLY = "uncast_group_norm", "multiplied_pooling"
+FIXED_SIZES_ONLY = "uncast_group_norm", "multiplied_pooling", "grouped_topk"
 DYNAMIC_SIZES_ONLY = "padded_stem", "unfused_norms"
 
 

@@ -1,8 +1,8 @@
 """When TensorRT-RTX may compile kernels for one run-time shape, instead of using its general ones.
 
 It hands such a kernel on to other layers and later shapes. Three kinds are wrong there: that of a
-grouped convolution, that of an FP32 convolution of one channel, and one that was compiled for a
-single pixel or row, which misreads what is added to its result.
+grouped convolution, that of an FP32 convolution whose input's channels are no multiple of 4, and
+one that was compiled for a single pixel or row, which misreads what is added to its result.
 """
 
 import bisect
@@ -54,5 +54,5 @@ def _is_never_safe(node: Node, precision: Precision) -> bool:
     if not isinstance(op := node.op, Filter):
         return False
     is_one_pixel = all(side == 1 for side in node.specs[0].shape[2:])
-    is_grey = node.inputs[0].shape[1] == 1 and working_type(node, precision) == "float32"
-    return op.groups > 1 or is_grey or (is_one_pixel and not op.is_pointwise)
+    is_unaligned = node.inputs[0].shape[1] % 4 != 0 and working_type(node, precision) == "float32"
+    return op.groups > 1 or is_unaligned or (is_one_pixel and not op.is_pointwise)

@@ -14,6 +14,7 @@ from trtdsl.passes.speed.conv_before_upsampling import (
 )
 from trtdsl.passes.speed.copied_concats import copied_concats
 from trtdsl.passes.speed.folded_laterals import folded_laterals
+from trtdsl.passes.speed.grouped_topk import grouped_topk
 from trtdsl.passes.speed.multiplied_pooling import multiplied_pooling
 from trtdsl.passes.speed.norm_kernels import norm_kernels
 from trtdsl.passes.speed.packed_deconvolution import packed_deconvolution
@@ -48,6 +49,7 @@ SPEEDUPS: dict[str, Pass] = {
         sliced_pooling,
         multiplied_pooling,
         compared_classes,
+        grouped_topk,
         add_before_upsampling,
         sibling_convolutions,
         split_convolutions,

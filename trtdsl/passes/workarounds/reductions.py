@@ -41,6 +41,8 @@ def avoid_unsafe_reductions(graph: Graph) -> Graph:
             axes = frozenset(dim % x.ndim - x.ndim for dim in dims)
             # Even one more axis of size 1 is too many.
             is_unsafe |= bool((by_softmax if is_usual else spread)[node_of(x)] - {axes})
+        else:
+            is_unsafe |= bool(by_softmax[node_of(x)])
         return redo(layer.node, [unfused(layer.x)]) if is_unsafe else None
 
     return unfuse(graph)
@@ -54,7 +56,7 @@ def _inherited(graph: Graph, own: Callable[[Node], set[_Axes]]) -> dict[Node, se
 
 
 def _reduced(op: Op) -> tuple[int, ...]:
-    """Its axes, but for instance and group norms, which are right after a softmax."""
+    """Its axes, but none for instance and group norms, which work on a view with other axes."""
     if isinstance(op, LayerNorm):
         return tuple(range(-len(op.normalized_shape), 0))
     return op.dim if isinstance(op, Reduce) else (op.dim,) if isinstance(op, Softmax) else ()
