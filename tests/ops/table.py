@@ -144,6 +144,7 @@ cases(
     "F.prelu(x, w(4))",
     "F.glu(x, 1)",
     "F.softmax(x, 1)",
+    "F.softmax(x[0, 0, 0], 0)",
     "F.softmax(x * 3, -1)",
     "F.log_softmax(x * 3, 2)",
 )

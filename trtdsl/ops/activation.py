@@ -167,6 +167,9 @@ class Softmax(Op, tag="softmax"):
         axis(self.dim, x.ndim)
         return x
 
+    def expand(self, x: Tensor) -> Tensor | None:
+        return apply(Softmax(1), x[None])[0] if x.ndim == 1 else None  # TensorRT wants two axes
+
     def lower(self, b: Lowering, x: ITensor) -> ITensor:
         layer = b.net.add_softmax(x)
         layer.axes = 1 << axis(self.dim, b.output.ndim)

@@ -26,9 +26,13 @@ _Reducing = Reduce | Softmax | GroupNorm | InstanceNorm | LayerNorm
 
 def avoid_unsafe_reductions(graph: Graph) -> Graph:
     spread = _inherited(graph, _spread_over)
-    by_softmax = _inherited(
-        graph, lambda n: _spread_over(n) if isinstance(n.op, Softmax) else set()
-    )
+    reduced = _inherited(graph, lambda n: {_Axes()} if isinstance(n.op, Reduce) else set())
+
+    def spread_result(node: Node) -> set[_Axes]:
+        """Only of a reduction's result, as in a softmax, whether that is written out or not."""
+        return _spread_over(node, lambda x: bool(reduced[node_of(x)]))
+
+    by_softmax = _inherited(graph, spread_result)
     for_outputs = {x for output in graph.outputs.values() for x in _chain_to(output)}
 
     @rule(Pattern(_Reducing))
@@ -71,8 +75,12 @@ def _chain_to(x: Tensor) -> Iterator[Tensor]:
         yield (x := node.inputs[0])
 
 
-def _spread_over(node: Node) -> set[_Axes]:
-    """The axes along which the layer repeats a value that isn't a constant."""
+def _varies(x: Tensor) -> bool:
+    return not isinstance(node_of(x).op, Constant)
+
+
+def _spread_over(node: Node, counts: Callable[[Tensor], bool] = _varies) -> set[_Axes]:
+    """The axes along which the layer repeats an input that `counts`."""
     if isinstance(node.op, Softmax):
         return {_from_the_end(node.inputs[0], [node.op.dim])}
     if not isinstance(node.op, Binary | Where):
@@ -83,7 +91,7 @@ def _spread_over(node: Node) -> set[_Axes]:
             a for a in range(-len(shape), 0) if shape[a] != 1 and (-a > x.ndim or x.shape[a] == 1)
         )
         for x in node.inputs
-        if not isinstance(node_of(x).op, Constant)
+        if counts(x)
     } - {frozenset()}
 
 
