@@ -37,10 +37,9 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
         saved.norm(saved.conv(x, w / "input_proj" / level / 0), w / "input_proj" / level / 1)
         for level, x in enumerate(maps)
     ]
-    grids = [x.shape[2:] for x in maps]
     with scope(f"{w.prefix}.select"):
         memory = ops.cat([x.flatten(2).transpose(1, 2) for x in maps], dim=1)
-        priors, is_inside = anchors(grids)
+        priors, is_inside = anchors([x.shape[2:] for x in maps])
         x = layers.linear(ops.where(is_inside, memory, 0.0), w / "enc_output.0")
         x = layers.layer_norm(x, w / "enc_output.1")
         scores = layers.linear(x, w / "enc_score_head").amax(2)
@@ -59,7 +58,7 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
             position = mlp(boxes, w / "query_pos_head")
             y = self_attention(x, position, layer / "self_attn")
             x = layers.layer_norm(x + y, layer / "norm1")
-            y = deformable_attention(x + position, boxes, memory, grids, layer / "cross_attn")
+            y = deformable_attention(x + position, boxes, maps, layer / "cross_attn")
             x = layers.layer_norm(x + y, layer / "norm2")
             x = layers.layer_norm(x + feed_forward(x, layer, "linear"), layer / "norm3")
             change = mlp(x, w / "dec_bbox_head" / index)
@@ -82,42 +81,31 @@ def self_attention(x: Tensor, position: Tensor, w: Weights) -> Tensor:
     return layers.linear(mixed, w / "out_proj")
 
 
-def deformable_attention(
-    x: Tensor, boxes: Tensor, memory: Tensor, grids: list[Shape], w: Weights
-) -> Tensor:
+def deformable_attention(x: Tensor, boxes: Tensor, maps: list[Tensor], w: Weights) -> Tensor:
     """Each head of a query reads a few points near its box, on each level (Zhu et al., 2021)."""
     saved.kind_of(w, ["MSDeformAttn"], "deformable attention")
     heads, points = saved.settings(w, n_heads=8, n_points=4).values()
-    lead = *x.shape[:2], heads
-    values = layers.linear(memory, w / "value_proj")
-    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, len(grids), points, 2)
+    lead, levels = (*x.shape[:2], heads), len(maps)
+    weight, bias = w["value_proj.weight"], w["value_proj.bias"]
+    values = [ops.matmul(weight, y.flatten(2)) + bias[:, None] for y in maps]
+    values = [
+        value.reshape(lead[0] * heads, len(weight) // heads, *y.shape[2:])
+        for value, y in zip(values, maps, strict=True)
+    ]
+    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, levels, points, 2)
     shares = layers.linear(x, w / "attention_weights").reshape(*lead, -1).softmax(3)
     with scope(precision="fp32"):
-        centres, sides = boxes.reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
-        cells, nearness = neighbours(centres + offsets * sides / (2 * points), grids)
-        shares = (nearness.reshape(*lead, -1, 4) * shares[..., None]).reshape(*lead, 1, -1)
-    images = ops.arange(lead[0], dtype="int32").reshape(-1, 1, 1, 1) * memory.shape[1]
-    rows = (cells.reshape(*lead, -1) + images) * heads + ops.arange(heads, dtype="int32")[:, None]
-    samples = ops.index_select(values.reshape(-1, values.shape[2] // heads), 0, rows)
-    return layers.linear((shares @ samples).reshape(x.shape), w / "output_proj")
-
-
-def neighbours(places: Tensor, grids: list[Shape]) -> tuple[Tensor, Tensor]:
-    """For (..., levels, points, 2) from 0 to 1, the four cells round each, and their weights.
-
-    That is `grid_sample` for all levels in one gather, with only the coordinates in FP32.
-    """
-    starts = [sum(h * w for h, w in grids[:level]) for level in range(len(grids))]
-    height, width, start = (
-        vector(*sizes).reshape(-1, 1, 1) for sizes in (*zip(*grids, strict=True), starts)
-    )
-    cells, weights = [], []
-    for axis, size, steps in ((0, width, [0.0, 1, 0, 1]), (1, height, [0.0, 0, 1, 1])):
-        at = places[..., axis : axis + 1] * size - 0.5
-        cell = ops.floor(at) + np.array(steps)
-        cells.append(inside := ops.clamp(cell, 0.0, size - 1))
-        weights.append(ops.where(ops.eq(cell, inside), 1 - abs(at - cell), 0.0))
-    return (start + cells[1] * width + cells[0]).to("int32"), weights[0] * weights[1]
+        centres, sides = (2 * boxes).reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
+        grids = (centres - 1 + offsets * sides / (2 * points)).permute(3, 0, 2, 4, 1, 5)
+        shares = shares.permute(3, 0, 2, 1).reshape(levels, points, -1, 1, lead[1])
+        samples = [ops.grid_sample(y, grids[n].flatten(0, 1)) for n, y in enumerate(values)]
+        first, *others = (
+            y[:, :, point] * shares[n, point]
+            for n, y in enumerate(samples)
+            for point in range(points)
+        )
+        mixed = sum(others, first).reshape(lead[0], x.shape[2], lead[1])
+    return layers.linear(mixed.transpose(1, 2), w / "output_proj")
 
 
 def anchors(grids: list[Shape]) -> tuple[Tensor, Tensor]:
