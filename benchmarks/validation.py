@@ -43,8 +43,8 @@ def write_data(root: Path, checkpoint: str, count: int) -> Path:
     return file
 
 
-def ours(checkpoint: str, data: Path, source: bool = False) -> float:
-    report = trtdsl.validate(trtdsl.models.yolo(checkpoint), data, source=source)
+def ours(checkpoint: str, data: Path) -> float:
+    report = trtdsl.validate(trtdsl.models.yolo(checkpoint), data, source=False)
     return report.rows["fp16"].overall["mAP50-95"]
 
 
@@ -64,9 +64,6 @@ def main(checkpoint: str, count: str = "5000") -> None:
             figure, seconds = side(checkpoint, many), time.perf_counter() - start
             grown = psutil.Process().memory_info().rss - before >> 20
             lines.append(f"{name}: {seconds:.1f} s, mAP50-95 {figure:.4f}, {grown} MiB more")
-        start = time.perf_counter()
-        ours(checkpoint, few, source=True)
-        lines.append(f"With the source, {_KINDS} images take {time.perf_counter() - start:.1f} s")
     print(*lines, sep="\n")
 
 

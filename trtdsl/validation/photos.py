@@ -27,7 +27,7 @@ _SHARED_BY_ALL = ("task", "mean", "std")
 
 
 class Photos(Contest):
-    unit, workers = "image", min(os.cpu_count() or 1, 6)
+    unit, workers = "image", min(os.cpu_count() or 1, 8)
 
     def __init__(
         self,

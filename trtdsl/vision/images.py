@@ -177,13 +177,15 @@ def _checked(image: Any) -> Any:
 
 
 def _from_pillow(image: Any, bits: int | None) -> Array:
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     if depth.is_deep(_checked(image)):
         pixels = depth.deep_pixels(image)
         pixels = depth.to_eight_bits(pixels, bits or depth.stated_bits(image, pixels))
         image = Image.fromarray(~pixels if depth.is_inverted(image) else pixels)
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # or it would be copied for nothing
+        image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise TrtDslError("The image is in floating point, of unknown range. Scale it to uint8.")
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
@@ -193,4 +195,4 @@ def _from_pillow(image: Any, bits: int | None) -> Array:
         image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))

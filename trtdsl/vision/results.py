@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -130,11 +132,58 @@ class Detection:
 
 
 @dataclass(frozen=True, eq=False)
-class Detections(OfImage):
+class Columns:
+    """Objects as arrays. Making a Detection of each takes longer than finding them does."""
+
+    labels: Array
+    scores: Array
+    boxes: Array
+    names: Sequence[str] = ()
+    more: Mapping[str, Sequence[Any] | Array] = field(default_factory=dict)
+    """By the names of Detection's other fields."""
+
+    @functools.cached_property
+    def objects(self) -> tuple[Detection, ...]:
+        labels = self.labels.tolist()
+        return tuple(
+            map(
+                Detection,
+                labels,
+                [name_of(label, self.names) for label in labels],
+                self.scores.tolist(),
+                map(tuple, self.boxes.tolist()),
+                *(self.more.get(name, repeat(None)) for name in ("angle", "keypoints", "mask")),
+            )
+        )
+
+
+class _OfObjects(OfImage):
+    """Its field `objects` is given as a tuple or as Columns."""
+
+    @property
+    def objects(self) -> tuple[Detection, ...]:
+        given = vars(self)["objects"]
+        return given.objects if isinstance(given, Columns) else given
+
+    @objects.setter
+    def objects(self, given: tuple[Detection, ...]) -> None:
+        vars(self)["objects"] = given
+
+
+def columns_of(result: Detections) -> Columns:
+    """Its labels, scores and boxes."""
+    if isinstance(given := vars(result)["objects"], Columns):
+        return given
+    labels, scores = np.array([x.label for x in given], int), np.array([x.score for x in given])
+    return Columns(labels, scores, np.reshape([x.box for x in given], (-1, 4)))
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(_OfObjects):
     """The objects in an image, best first. It is a sequence of Detection."""
 
     image: Array = field(repr=False)
-    objects: tuple[Detection, ...]
+    objects: tuple[Detection, ...] = field()
     complete: bool = field(default=True, repr=False)
     """False if weaker objects may be missing, as too many boxes passed the score threshold."""
 

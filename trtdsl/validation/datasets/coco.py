@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def coco_dataset(file: Path, folder: Path | None, classes: Classes) -> Dataset:
     data.has_outlines = all(item.outline for item in every)
     folder = _folder(file, folder, [name for name, _ in images.values()])
     for key, (name, size) in images.items():
-        items = [replace(item, label=labels[item.label]) for item in found.pop(key)]
+        items = [item._replace(label=labels[item.label]) for item in found.pop(key)]
         truth = functools.partial(_checked, items, size, f"{file} gives {name}")
         data.samples.append(Sample(folder / name, truth))
     return data

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trtdsl.errors import TrtDslError, listing
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """A labelled object, in the image's pixels."""
 
     label: int

@@ -51,19 +51,20 @@ def _instances(
     for number, line in enumerate(read_text(file).splitlines() if file else (), 1):
         if words := line.split():
             try:
-                row = tuple(map(_number, words))
+                row = _numbers(words)
                 found[row] = _instance(row, labels, extra, (width, height))
             except ValueError as error:
                 raise TrtDslError(f"{file}, line {number}: {error}. Mend the line.") from None
     return list(found.values())
 
 
-def _number(word: str) -> float:
+def _numbers(words: Sequence[str]) -> tuple[float, ...]:
     try:
-        return float(word)
-    except ValueError:
+        return tuple(map(float, words))
+    except ValueError as error:
+        word = str(error).partition(": ")[2]
         raise ValueError(
-            f"{word!r} is no number. Numbers have a decimal point, and spaces between them"
+            f"{word} is no number. Numbers have a decimal point, and spaces between them"
         ) from None
 
 
@@ -79,8 +80,9 @@ def _instance(
     if row[0] not in labels:
         raise ValueError(f"the class {row[0]:g} isn't one of 0 to {len(labels) - 1}")
     values = row[1:5] if is_box else row[1:]
-    if outside := [value for value in values if not -_SLACK <= value <= 1 + _SLACK]:
-        raise ValueError(f"{outside[0]:g} isn't from 0 to 1, as a share of the image's size")
+    for value in values:
+        if not -_SLACK <= value <= 1 + _SLACK:
+            raise ValueError(f"{value:g} isn't from 0 to 1, as a share of the image's size")
     label = labels[int(row[0])]
     if is_box:
         x, y, width, height = map(operator.mul, values, size * 2)

@@ -1,8 +1,7 @@
 """A detector's mAP, by pycocotools.
 
-It matches one image at a time, and is given only the detections that overlap a label enough. Just
-the class, the score and the matches are kept of each, in 10 bytes, and its `accumulate` later takes
-all of a class's as if they were of one image.
+Just the class, the score and the matches are kept of each detection, in 10 bytes. Its `accumulate`
+later takes all of a class's as if they were of one image.
 """
 
 import contextlib
@@ -19,14 +18,15 @@ from trtdsl.errors import TrtDslError
 from trtdsl.optional import is_installed, pip_install
 from trtdsl.validation.datasets.dataset import Instance
 from trtdsl.validation.metrics.metric import Figures, figures_of
-from trtdsl.vision import Detection, Detections, drawing
+from trtdsl.vision import Detections, drawing
+from trtdsl.vision.results import Columns, columns_of
 
 CONFIDENT = 0.25
 """The score from which a detection is drawn, and stands in for a label."""
 
-_THRESHOLDS, _COCO_LIMIT, _NO_LIMIT = 10, 100, 2**31
-_RECALLS = np.linspace(0, 1, 101)
-_LEAST_IOU, _BITS = 0.5, 1 << np.arange(_THRESHOLDS)
+_COCO_LIMIT, _NO_LIMIT = 100, 2**31
+_THRESHOLDS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_BITS = 1 << np.arange(len(_THRESHOLDS))
 
 
 class AveragePrecision:
@@ -37,49 +37,29 @@ class AveragePrecision:
         self._kept = {prefix: bytearray() for prefix in ("", "mask ")[: 1 + masks]}
         label = "label", np.promote_types("u2", np.min_scalar_type(len(names)))
         self._row = np.dtype([label, ("score", "f4"), ("matched", "u2"), ("ignored", "u2")])
-        self._counts, self._evaluation = np.zeros(len(names), np.int64), _evaluation()
+        self._counts = np.zeros(len(names), np.int64)
 
     def add(self, result: Detections, truth: Sequence[Instance]) -> None:
-        found = result.objects if self._as_ultralytics else _within_limit(result.objects)
-        rows = np.zeros(len(found), self._row)
-        rows["label"], rows["score"] = [x.label for x in found], [x.score for x in found]
-        for item in truth:
-            self._counts[item.label] += not item.is_crowd
-        if not found or not truth:
+        found = columns_of(result)
+        taken = np.arange(len(found.labels)) if self._as_ultralytics else _within_limit(found)
+        rows = np.zeros(len(taken), self._row)
+        rows["label"], rows["score"] = found.labels[taken], found.scores[taken]
+        np.add.at(self._counts, [item.label for item in truth if not item.is_crowd], 1)
+        if not len(taken) or not truth:
             for kept in self._kept.values():
                 kept += rows.tobytes()
             return
-        boxes, is_alike = _boxes(found), rows["label"][:, None] == [x.label for x in truth]
-        self._kept[""] += self._matched(rows, truth, _box_overlaps(boxes, truth) * is_alike)
+        boxes, is_alike = _boxes(found, taken), rows["label"][:, None] == [x.label for x in truth]
+        self._kept[""] += _matched(rows, truth, _box_overlaps(boxes, truth) * is_alike)
         if self._has_masks:
-            overlaps = _mask_overlaps(found, boxes, truth, is_alike)
-            self._kept["mask "] += self._matched(rows, truth, overlaps)
-
-    def _matched(self, rows: Array, truth: Sequence[Instance], overlaps: Array) -> bytes:
-        """`overlaps` has a line for each row, with zeros for the labels of other classes."""
-        rows, evaluation = rows.copy(), self._evaluation
-        is_near = overlaps >= _LEAST_IOU
-        near, reached = np.flatnonzero(is_near.any(1)), np.flatnonzero(is_near.any(0)).tolist()
-        for label in {truth[n].label for n in reached}:
-            ours = near[rows["label"][near] == label]
-            theirs = [n for n in reached if truth[n].label == label]
-            scores = rows["score"][ours].tolist()
-            evaluation._dts[0, 0] = [{"id": 1, "area": 1, "score": score} for score in scores]
-            evaluation._gts[0, 0] = [
-                {"id": 1, "area": 1, "ignore": truth[n].is_crowd, "iscrowd": truth[n].is_crowd}
-                for n in theirs
-            ]
-            evaluation.ious = {(0, 0): overlaps[ours][:, theirs]}
-            entry = evaluation.evaluateImg(0, 0, (0, 1), _NO_LIMIT)
-            rows["matched"][ours] = _BITS @ entry["dtMatches"]
-            rows["ignored"][ours] = _BITS @ entry["dtIgnore"]
-        return rows.tobytes()
+            overlaps = _mask_overlaps([result[n] for n in taken.tolist()], boxes, truth, is_alike)
+            self._kept["mask "] += _matched(rows, truth, overlaps)
 
     def figures(self) -> Figures:
         columns: dict[str, Array] = {}
         labels = np.flatnonzero(self._counts)
         for prefix, kept in self._kept.items():
-            table, rows = np.zeros((len(self._names), _THRESHOLDS)), np.frombuffer(kept, self._row)
+            table, rows = np.zeros((len(self._names), len(_BITS))), np.frombuffer(kept, self._row)
             owners = rows["label"].copy()
             for label in labels:
                 table[label] = self._precisions(rows[owners == label], self._counts[label])
@@ -89,6 +69,8 @@ class AveragePrecision:
 
     def _precisions(self, rows: Array, count: int) -> Array:
         """One class's average precision at each IoU threshold."""
+        # Those below the last match change no precision, and are most of the work.
+        rows = rows[rows["score"] >= rows["score"][rows["matched"] > 0].min(initial=np.inf)]
         matched, ignored = (rows[k] & _BITS[:, None] > 0 for k in ("matched", "ignored"))
         entry = {"dtScores": rows["score"], "dtMatches": matched, "dtIgnore": ignored}
         evaluation = _evaluation()
@@ -105,19 +87,21 @@ class AveragePrecision:
         return np.asarray(curves.mean(1))
 
     def as_truth(self, result: Detections) -> list[Instance]:
-        sure = _sure(result)
+        sure = _sure(found := columns_of(result))
         return [
-            Instance(item.label, box, _run_lengths(item.mask) if self._has_masks else None)
-            for item, box in zip(sure, _boxes(sure).tolist(), strict=True)
+            Instance(label, box, _run_lengths(result[n].mask) if self._has_masks else None)
+            for n, label, box in zip(
+                sure, found.labels[sure].tolist(), _boxes(found, sure).tolist(), strict=True
+            )
         ]
 
     def distance(self, result: Detections, truth: Sequence[Instance]) -> float:
         """One less the mean of each object's best IoU with those of its class on the other side."""
-        found, truth = _sure(result), [item for item in truth if not item.is_crowd]
-        if not found or not truth:
-            return float(bool(found or truth))
-        is_alike = np.equal.outer(*([item.label for item in side] for side in (found, truth)))
-        overlaps = _box_overlaps(_boxes(found), truth) * is_alike
+        sure, truth = _sure(found := columns_of(result)), [x for x in truth if not x.is_crowd]
+        if not len(sure) or not truth:
+            return float(bool(len(sure) or truth))
+        is_alike = found.labels[sure, None] == [item.label for item in truth]
+        overlaps = _box_overlaps(_boxes(found, sure), truth) * is_alike
         return float(1 - np.append(overlaps.max(0), overlaps.max(1)).mean())
 
     def draw(self, image: Array, truth: Sequence[Instance]) -> Any:
@@ -131,25 +115,47 @@ class AveragePrecision:
 
 
 def confident(result: Detections) -> Detections:
-    return Detections(result.image, _sure(result))
+    return Detections(result.image, tuple(result[n] for n in _sure(columns_of(result))))
 
 
-def _sure(result: Detections) -> tuple[Detection, ...]:
+def _sure(found: Columns) -> Array:
     """A box with no area, as one that lay in the letterbox's border has, can match nothing."""
-    sure = itertools.takewhile(lambda item: item.score > CONFIDENT, result)
-    return tuple(x for x in sure if x.box[2] > x.box[0] and x.box[3] > x.box[1])
+    has_area = (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)
+    return np.flatnonzero((found.scores > CONFIDENT) & has_area)
 
 
-def _within_limit(found: Sequence[Detection]) -> list[Detection]:
+def _within_limit(found: Columns) -> Array:
     ranks = defaultdict[int, Iterator[int]](itertools.count)
-    return [item for item in found if next(ranks[item.label]) < _COCO_LIMIT]
+    return np.flatnonzero([next(ranks[label]) < _COCO_LIMIT for label in found.labels.tolist()])
 
 
-def _boxes(found: Sequence[Detection]) -> Array:
+def _boxes(found: Columns, taken: Array) -> Array:
     """Left, top, width and height."""
-    boxes = np.fromiter(itertools.chain(*(item.box for item in found)), float).reshape(-1, 4)
+    boxes = found.boxes[taken].astype(float)
     boxes[:, 2:] -= boxes[:, :2]
     return boxes
+
+
+def _matched(rows: Array, truth: Sequence[Instance], overlaps: Array) -> bytes:
+    """By COCO's rule: best first, each takes the free label that it overlaps most, or else a crowd.
+
+    `overlaps` has a line for each row, with zeros for the labels of other classes. A bit stands
+    for each threshold, as pycocotools' own loop over them takes longer than the model.
+    """
+    ours, theirs = np.nonzero(overlaps >= _THRESHOLDS[0])
+    ious, is_crowd = overlaps[ours, theirs], np.array([item.is_crowd for item in truth])[theirs]
+    reached = (1 << _THRESHOLDS.searchsorted(ious, "right")) - 1
+    order = np.lexsort((-theirs, -ious, is_crowd, ours, -rows["score"][ours]))
+    matched, ignored, used = [0] * len(rows), [0] * len(rows), [0] * len(truth)
+    for row, label, bits, crowd in np.array([ours, theirs, reached, is_crowd]).T[order].tolist():
+        bits &= ~(matched[row] | used[label])
+        matched[row] |= bits
+        if crowd:
+            ignored[row] |= bits
+        else:
+            used[label] |= bits
+    rows["matched"], rows["ignored"] = matched, ignored
+    return rows.tobytes()
 
 
 def _box_overlaps(boxes: Array, truth: Sequence[Instance]) -> Array:
@@ -170,7 +176,7 @@ def _mask_overlaps(
     shared = (
         mask.iou(reach, mask.toBbox(wanted), [True] * len(truth)) * reach[:, 2:].prod(1)[:, None]
     )
-    needed = np.array([mask.area(each) for each in wanted]) * _LEAST_IOU * ~crowds
+    needed = np.array([mask.area(each) for each in wanted]) * _THRESHOLDS[0] * ~crowds
     overlaps = np.zeros(is_alike.shape)
     if near := np.flatnonzero(((shared + 1 > needed) & is_alike).any(1)).tolist():
         overlaps[near] = mask.iou([_run_lengths(found[n].mask) for n in near], wanted, crowds)

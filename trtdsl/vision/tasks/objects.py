@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from trtdsl import kernels, ops
 from trtdsl.errors import warn
 from trtdsl.graph.scope import scope
@@ -11,7 +13,7 @@ from trtdsl.graph.tensor import Tensor
 from trtdsl.vision.boxes import iou_threshold, objects, scored
 from trtdsl.vision.letterbox import Letterbox
 from trtdsl.vision.recipe import Recipe
-from trtdsl.vision.results import Detection, Detections, name_of
+from trtdsl.vision.results import Columns, Detections
 from trtdsl.vision.tasks.task import Task, View
 
 _EXTRAS = {"angles": "obb", "keypoints": "pose", "mask_weights": "segment"}
@@ -36,21 +38,16 @@ class Objects(Task):
                 "More boxes passed the score threshold than take part in NMS, so the weakest "
                 "objects may be missing. Raise score_threshold or candidates."
             )
-        count, found = int(arrays["count"]), []
-        columns = (arrays[name][:count].tolist() for name in ("labels", "scores", "boxes"))
-        for row, (label, score, box) in enumerate(zip(*columns, strict=True)):
-            more: dict[str, Any] = {}
-            if "angles" in arrays:
-                x, y, width, height = box
-                box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-                more["angle"] = float(arrays["angles"][row])
-            if "keypoints" in arrays:
-                more["keypoints"] = arrays["keypoints"][row]
-            if "masks" in arrays:
-                more["mask"] = arrays["masks"][row]
-            name = name_of(int(label), self.recipe.names)
-            found.append(Detection(int(label), name, score, tuple(box), **more))
-        return Detections(image, tuple(found), complete)
+        count = int(arrays["count"])
+        labels, scores, boxes = (arrays[name][:count] for name in ("labels", "scores", "boxes"))
+        fields = {"keypoints": "keypoints", "masks": "mask"}
+        more = {field: arrays[name] for name, field in fields.items() if name in arrays}
+        if "angles" in arrays:
+            centres, sides = np.split(boxes.astype(float), 2, 1)
+            boxes = np.c_[centres - sides / 2, centres + sides / 2]
+            more["angle"] = arrays["angles"].tolist()
+        found: Any = Columns(labels.astype(int), scores, boxes, self.recipe.names, more)
+        return Detections(image, found, complete)
 
 
 def _by_kernels(
