@@ -37,9 +37,10 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
         saved.norm(saved.conv(x, w / "input_proj" / level / 0), w / "input_proj" / level / 1)
         for level, x in enumerate(maps)
     ]
+    grids = [x.shape[2:] for x in maps]
     with scope(f"{w.prefix}.select"):
         memory = ops.cat([x.flatten(2).transpose(1, 2) for x in maps], dim=1)
-        priors, is_inside = anchors([x.shape[2:] for x in maps])
+        priors, is_inside = anchors(grids)
         x = layers.linear(ops.where(is_inside, memory, 0.0), w / "enc_output.0")
         x = layers.layer_norm(x, w / "enc_output.1")
         scores = layers.linear(x, w / "enc_score_head").amax(2)
@@ -58,7 +59,7 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
             position = mlp(boxes, w / "query_pos_head")
             y = self_attention(x, position, layer / "self_attn")
             x = layers.layer_norm(x + y, layer / "norm1")
-            y = deformable_attention(x + position, boxes, maps, layer / "cross_attn")
+            y = deformable_attention(x + position, boxes, memory, grids, layer / "cross_attn")
             x = layers.layer_norm(x + y, layer / "norm2")
             x = layers.layer_norm(x + feed_forward(x, layer, "linear"), layer / "norm3")
             change = mlp(x, w / "dec_bbox_head" / index)
@@ -81,25 +82,26 @@ def self_attention(x: Tensor, position: Tensor, w: Weights) -> Tensor:
     return layers.linear(mixed, w / "out_proj")
 
 
-def deformable_attention(x: Tensor, boxes: Tensor, maps: list[Tensor], w: Weights) -> Tensor:
+def deformable_attention(
+    x: Tensor, boxes: Tensor, memory: Tensor, grids: list[Shape], w: Weights
+) -> Tensor:
     """Each head of a query reads a few points near its box, on each level (Zhu et al., 2021)."""
     saved.kind_of(w, ["MSDeformAttn"], "deformable attention")
     heads, points = saved.settings(w, n_heads=8, n_points=4).values()
-    lead, levels = (*x.shape[:2], heads), len(maps)
-    weight, bias = w["value_proj.weight"], w["value_proj.bias"]
-    values = [ops.matmul(weight, y.flatten(2)) + bias[:, None] for y in maps]
-    values = [
-        value.reshape(lead[0] * heads, len(weight) // heads, *y.shape[2:])
-        for value, y in zip(values, maps, strict=True)
+    lead, levels = (*x.shape[:2], heads), len(grids)
+    values = layers.linear(memory, w / "value_proj").transpose(1, 2)
+    maps = [
+        part.reshape(lead[0] * heads, x.shape[2] // heads, *grid)
+        for part, grid in zip(values.split([h * w for h, w in grids], 2), grids, strict=True)
     ]
     offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, levels, points, 2)
     shares = layers.linear(x, w / "attention_weights").reshape(*lead, -1).softmax(3)
     with scope(precision="fp32"):
         centres, sides = (2 * boxes).reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
-        grids = (centres - 1 + offsets * sides / (2 * points)).permute(3, 0, 2, 4, 1, 5)
+        places = (centres - 1 + offsets * sides / (2 * points)).permute(3, 0, 2, 4, 1, 5)
         shares = shares.permute(3, 0, 2, 1).reshape(levels, points, -1, 1, lead[1])
-        samples = [ops.grid_sample(y, grids[n].flatten(0, 1)) for n, y in enumerate(values)]
-        first, *others = (
+        samples = [ops.grid_sample(y, places[n].flatten(0, 1)) for n, y in enumerate(maps)]
+        first, *others = (  # term by term, which is faster than a sum over an axis
             y[:, :, point] * shares[n, point]
             for n, y in enumerate(samples)
             for point in range(points)
