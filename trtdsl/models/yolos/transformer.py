@@ -88,26 +88,36 @@ def deformable_attention(
     """Each head of a query reads a few points near its box, on each level (Zhu et al., 2021)."""
     saved.kind_of(w, ["MSDeformAttn"], "deformable attention")
     heads, points = saved.settings(w, n_heads=8, n_points=4).values()
-    lead, levels = (*x.shape[:2], heads), len(grids)
-    values = layers.linear(memory, w / "value_proj").transpose(1, 2)
-    maps = [
-        part.reshape(lead[0] * heads, x.shape[2] // heads, *grid)
-        for part, grid in zip(values.split([h * w for h, w in grids], 2), grids, strict=True)
-    ]
-    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, levels, points, 2)
+    lead = *x.shape[:2], heads
+    values = layers.linear(memory, w / "value_proj")
+    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, len(grids), points, 2)
     shares = layers.linear(x, w / "attention_weights").reshape(*lead, -1).softmax(3)
     with scope(precision="fp32"):
-        centres, sides = (2 * boxes).reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
-        places = (centres - 1 + offsets * sides / (2 * points)).permute(3, 0, 2, 4, 1, 5)
-        shares = shares.permute(3, 0, 2, 1).reshape(levels, points, -1, 1, lead[1])
-        samples = [ops.grid_sample(y, places[n].flatten(0, 1)) for n, y in enumerate(maps)]
-        first, *others = (  # term by term, which is faster than a sum over an axis
-            y[:, :, point] * shares[n, point]
-            for n, y in enumerate(samples)
-            for point in range(points)
-        )
-        mixed = sum(others, first).reshape(lead[0], x.shape[2], lead[1])
-    return layers.linear(mixed.transpose(1, 2), w / "output_proj")
+        centres, sides = boxes.reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
+        cells, nearness = neighbours(centres + offsets * sides / (2 * points), grids)
+        shares = (nearness.reshape(*lead, -1, 4) * shares[..., None]).reshape(*lead, 1, -1)
+    images = ops.arange(lead[0], dtype="int32").reshape(-1, 1, 1, 1) * memory.shape[1]
+    rows = (cells.reshape(*lead, -1) + images) * heads + ops.arange(heads, dtype="int32")[:, None]
+    samples = ops.index_select(values.reshape(-1, values.shape[2] // heads), 0, rows)
+    return layers.linear((shares @ samples).reshape(x.shape), w / "output_proj")
+
+
+def neighbours(places: Tensor, grids: list[Shape]) -> tuple[Tensor, Tensor]:
+    """For (..., levels, points, 2) from 0 to 1, the four cells round each, and their weights.
+
+    That is `grid_sample` for all levels in one gather, with only the coordinates in FP32.
+    """
+    starts = [sum(h * w for h, w in grids[:level]) for level in range(len(grids))]
+    height, width, start = (
+        vector(*sizes).reshape(-1, 1, 1) for sizes in (*zip(*grids, strict=True), starts)
+    )
+    cells, weights = [], []
+    for axis, size, steps in ((0, width, [0.0, 1, 0, 1]), (1, height, [0.0, 0, 1, 1])):
+        at = places[..., axis : axis + 1] * size - 0.5
+        cell = ops.floor(at) + np.array(steps)
+        cells.append(inside := ops.clamp(cell, 0.0, size - 1))
+        weights.append(ops.where(ops.eq(cell, inside), 1 - abs(at - cell), 0.0))
+    return (start + cells[1] * width + cells[0]).to("int32"), weights[0] * weights[1]
 
 
 def anchors(grids: list[Shape]) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from trtdsl.ops.padding import Pad
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
-@rule(Pattern(Conv, Pattern(Pad, shared=True)))
+@rule(Pattern(Conv, Pattern(Pad)))
 def fold_padding(conv: Match[Conv], pad: Match[Pad]) -> Replacement:
     if pad.op.mode != "constant" or pad.op.value != 0 or any(map(any, conv.op.margins)):
         return None
