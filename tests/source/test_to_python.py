@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support.checks import ROOT, assert_close, network, through_source
-from trtdsl import TrtDslError, layers, load_weights, models, ops
+from trtdsl import TrtDslError, layers, load_weights, models, ops, scope
 
 
 @pytest.mark.parametrize("biased", [(False, True), (True, False), (False, True, False)])
@@ -25,6 +25,15 @@ def test_only_some_layers_have_a_bias(biased, is_shared, tmp_path):
     net = network(lambda x: chain(ops, x), x.shape)
     assert_close(through_source(net, tmp_path).evaluate(x), chain(F, x))
     assert net.to_python().count("layers.conv(") == len(biased)
+
+
+def test_an_operand_keeps_its_brackets_inside_a_statement(tmp_path):
+    def scoped(x):
+        with scope("block"):
+            return 2 ** (x * ops.constant(3) / 12)
+
+    x = torch.randn(2, 3)
+    assert_close(through_source(network(scoped, x.shape), tmp_path).evaluate(x), 2 ** (x / 4))
 
 
 def test_a_checkpoints_weight_with_and_without_its_bias(tmp_path):

@@ -210,9 +210,7 @@ class Body:
             while kept and len(kept[-1].results) == 1 and (x := kept[-1].results[0]) in item.reads:
                 inner, at = kept[-1], item.reads.index(x)
                 parts = item.text.split("\0")
-                needs_brackets = inner.is_infix and (
-                    item.is_infix or parts[at + 1][:1] in (".", "[")
-                )
+                needs_brackets = inner.is_infix and not _stands_alone(*parts[at : at + 2])
                 text = "\0".join(parts[: at + 1]) + (
                     f"({inner.text})" if needs_brackets else inner.text
                 )
@@ -242,6 +240,11 @@ class Body:
             )
             self._live.add(self._names[x])
         return self._names[x]
+
+
+def _stands_alone(before: str, after: str) -> bool:
+    """Whether what comes between these is a whole argument or result, and no operator's operand."""
+    return before.endswith(("(", "[", "=", ", ", "return ")) and after[:1] in ("", ")", "]", ",")
 
 
 def _filled(text: str, values: Sequence[str]) -> str:
