@@ -1,4 +1,4 @@
-"""On classic TensorRT, INT8 and the rewrites against plain FP16.
+"""On classic TensorRT, the default engine against the parser's, and against INT8.
 
     python -m benchmarks.classic write FOLDER
     python -m benchmarks.classic time FOLDER [NAME ...]
@@ -12,22 +12,18 @@ from pathlib import Path
 
 import trtdsl
 from benchmarks.layers import slowest_layers
-from trtdsl.backend.capabilities import RTX_1_6
+from trtdsl.arrays import noise
+from trtdsl.compare.parser import engine_from_onnx
 from trtdsl.compile.difference import difference
-from trtdsl.compile.profiles import choose_profiles
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
 from trtdsl.engine import executor_of
-from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
-from trtdsl.passes.speed import default_speedups
-from trtdsl.runtime.timing import graph_replay, interleaved, usual_inputs
+from trtdsl.runtime.timing import graph_replay, interleaved
 
-RACES = {
-    "UNet, bilinear": ((8, 3, 512, 512), "int8"),
-    "Unet, ResNet-34": ((1, 3, 512, 512), "rewritten"),
-    "YOLOv8n": ((1, 3, 640, 640), "rewritten"),
-}
-"""The shape of each network's input, and the form of it that races the plain one."""
-OPTIMIZATION_LEVEL = 2
+RACES = {"UNet, bilinear": "int8", "Unet, ResNet-34": "parser", "FPN, ResNet-34": "parser"}
+"""What each network's default engine races."""
+SHAPE = 8, 3, 512, 512
 
 
 def write(folder: Path, names: list[str]) -> None:
@@ -37,44 +33,43 @@ def write(folder: Path, names: list[str]) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:
-        net, form = trtdsl.models.load(SUITE[name][0]()), RACES[name][1]
-        net.save(folder / f"{name}.plain")
-        other = trtdsl.quantize(net, torch.rand(1, 3, 96, 96)) if form == "int8" else net
-        other.save(folder / f"{name}.{form}")
+        net, rival = trtdsl.models.load(model := SUITE[name][0]()), folder / f"{name}.{RACES[name]}"
+        net.save(folder / f"{name}.fp16")
+        if RACES[name] == "int8":
+            trtdsl.quantize(net, torch.rand(1, 3, 96, 96)).save(rival)
+        else:
+            torch.onnx.export(model, (torch.rand(SHAPE),), rival, dynamo=False, opset_version=17)
 
 
 def build(folder: Path, name: str, form: str) -> trtdsl.Engine:
     print(f"Building {name}, {form}", flush=True)
-    net = trtdsl.load_network(folder / f"{name}.{form}")
-    graph, (profile,) = choose_profiles(graph_of(net), RACES[name][0])
-    usual = default_speedups(RTX_1_6, "fp16", specialise(graph, profile.fixed))
-    return net.build_engine(
-        RACES[name][0],
-        verify=False,
-        rewrites=usual if form == "rewritten" else False,
-        tensorrt="classic",
-        optimization_level=OPTIMIZATION_LEVEL,
-    )
+    if form != "parser":
+        net = trtdsl.load_network(folder / f"{name}.{form}")
+        level = 2 if RACES[name] == "int8" else 3
+        return net.build_engine(SHAPE, verify=False, tensorrt="classic", optimization_level=level)
+    graph = graph_of(trtdsl.load_network(folder / f"{name}.fp16"))
+    options = Options(verify=False, tensorrt="classic")
+    return engine_from_onnx(folder / f"{name}.{form}", *resolve(graph, SHAPE, options))
 
 
-def race(name: str, plain: trtdsl.Engine, other: trtdsl.Engine) -> None:
-    engines, inputs = {"plain": plain, RACES[name][1]: other}, usual_inputs(executor_of(plain))
+def race(name: str, engines: dict[str, trtdsl.Engine]) -> None:
+    x = noise(SHAPE, "float32")
+    inputs = {form: dict.fromkeys(engine.inputs, x) for form, engine in engines.items()}
     with contextlib.ExitStack() as stack:
         timers = {
-            form: stack.enter_context(graph_replay(executor_of(e), inputs))
-            for form, e in engines.items()
+            form: stack.enter_context(graph_replay(executor_of(engine), inputs[form]))
+            for form, engine in engines.items()
         }
         times = interleaved(timers, 30)
-    before, after = (latency.median for latency in times.values())
-    error = difference(other(inputs), plain(inputs))
-    print(f"{name}: {before / after:.2f}× as fast, with results that differ by {error:.2g}")
+    error = difference(*(engine(x) for engine in engines.values()))
+    print(f"{name}, with results that differ by {error:.2g}")
     for form, engine in engines.items():
-        print(f"  {form}: {times[form]}. {slowest_layers(engine, inputs)}")
+        print(f"  {form}: {times[form]}. {slowest_layers(engine, inputs[form])}")
 
 
 def time(folder: Path, names: list[str]) -> None:
     for name in names:
-        race(name, *(build(folder, name, form) for form in ("plain", RACES[name][1])))
+        race(name, {form: build(folder, name, form) for form in (RACES[name], "fp16")})
 
 
 if __name__ == "__main__":

@@ -25,6 +25,14 @@ CASES = [
     ("F.group_norm(F.log_softmax(x, 0), 1, w(1), w(1))", "fp32", [(2, 1, 48, 12)]),
     ("F.instance_norm(F.softmax(x, 0))", "fp32", [(2, 1, 48, 12)]),
     ("F.layer_norm(F.log_softmax(x, 1), (16,))", "fp32", [(2, 4, 24, 16)]),
+    ("F.softmax(x, -1).amax(-1)", "fp16", [(2, 8, 5)]),
+    ("F.softmax(F.softmax(x, 1), 1)", "fp32", [(2, 6, 24, 16)]),
+    ("(x - x[..., :1]).amax(-1)", "fp32", [(2, 7, 20), (1, 7, 33)]),
+    ("F.softmax(x - F.relu(x)[..., :1], -1)", "fp32", [(2, 7, 20)]),
+    ("abs(x - F.cat([x[..., :1], x[..., :-1]], -1)).sum(-1)", "fp32", [(2, 7, 20)]),
+    ("abs(x - F.pad(x, (1, -1))).amax(-1)", "fp32", [(2, 7, 20)]),
+    ("F.group_norm(x, 8, w(32), w(32))", "fp16", [(2, 32, 16, 24)]),
+    ("F.group_norm(F.conv2d(x, w(32, 4, 1, 1)), 8)", "fp32", [(2, 4, 16, 24), (3, 4, 16, 24)]),
     ("(x * x.mean(0, True)).amax(1)", "fp32", [(2, 128, 4)]),
     (f"F.softmax({_CORNERS.replace(' - ', ' * ')}, 1)", "fp32", [(1, 128, 4)]),
     ("[*(y := F.relu(x).chunk(3, 2)), F.group_norm(y[2], 1)]", "fp32", [(2, 3, 3, 32)]),
@@ -80,6 +88,12 @@ CASES = [
         [(1, 2, 11), (3, 2, 11)],
     ),
     (
+        "F.cat([F.conv2d(y := F.relu(F.conv2d(x, w(32, 8, 3, 3))), w(16, 32, 3, 3), None, 1, 1),"
+        " F.max_pool2d(F.pad(y, (0, 1, 0, 1)), 2, 1)], 1)",
+        "fp16",
+        [(2, 8, 20, 24)],
+    ),
+    (
         "(y := F.pad(F.sigmoid(F.conv3d(x, w(40, 32, 3, 3, 3) / 9, w(40), 1, 1)), (3, 1) * 3)),"
         " F.conv3d(y, w(40, 40, 3, 3, 3), w(40), 1, 1)",
         "bf16",
@@ -127,11 +141,16 @@ def test_nms_of_two_boxes_builds():
         ("F.softmax(x, 1).mean((2, 3))", 1),
         ("F.softmax(F.softmax(x, 1), 3)", 1),
         ("F.layer_norm(F.softmax(x, 1), (8,))", 1),
-        ("F.log_softmax(x[:, :1], 0).amax((0, 1))", 1),
+        ("F.log_softmax(x[:, :1], 0).amax((0, 1))", 2),
         ("F.instance_norm(F.softmax(x, 0))", 1),
-        ("F.group_norm(F.log_softmax(x, 0), 2)", 1),
-        ("F.layer_norm(F.log_softmax(x, 1), (8,))", 1),
-        ("F.softmax(x, 1).amax(1)", 0),
+        ("F.instance_norm(F.log_softmax(x, 2))", 1),
+        ("F.layer_norm(F.log_softmax(x, 2), (8,))", 1),
+        ("F.softmax(x, 1).amax(1)", 1),
+        ("(x - x[..., :1]).amax(3)", 1),
+        ("(x - F.pad(F.relu(x), (1, -1))).amax(3)", 1),
+        ("F.softmax(x, 2).amax(2)", 0),
+        ("(x - x[..., 1:2]).amax(3)", 0),
+        ("(x[..., 1:] - x[..., :-1]).amax(3)", 0),
         ("F.softmax(x @ x.transpose(2, 3) + x[:, :1, :1], 3)", 0),
         ("x + F.instance_norm(x)", 0),
         ("(x * x.mean((2, 3), True)).mean((2, 3))", 0),
@@ -140,3 +159,20 @@ def test_nms_of_two_boxes_builds():
 def test_only_reductions_that_are_at_risk_are_unfused(code, gathers):
     built = as_built(problem(code, [(2, 4, 8, 8)])[0])
     assert len(built.find(kind="index_select")) == gathers
+
+
+@pytest.mark.parametrize(
+    ("code", "groups"),
+    [
+        ("F.group_norm(x, 8)", 1),
+        ("F.group_norm(F.conv2d(x, w(32, 32, 1, 1)), 8)", 1),
+        ("F.conv2d(F.group_norm(x, 8), w(32, 32, 1, 1))", 1),
+        ("F.conv2d(F.relu(F.group_norm(F.conv2d(x, w(32, 32, 3, 3)), 8)), w(8, 32, 3, 3))", 8),
+    ],
+)
+def test_no_plan_has_the_group_norm_that_does_not_compile(code, groups):
+    net, span = problem(code, [(2, 32, 34, 34)])
+    (norm,) = as_built(net).find(kind="group_norm")
+    assert norm.arguments["num_groups"] == groups
+    for precision in ("fp16", "fp32"):
+        assert b"tile_norm_linear<" not in net.build_engine(span, precision, verify=False).plan

@@ -53,7 +53,7 @@ def test_a_batch_norm_is_folded_unless_it_alone_is_kept(kept, layers):
 def test_a_group_norm_does_not_narrow_what_it_is_given_in_fp32():
     net, x = example("uncast_group_norm")
     graph = graph_of(as_built(net.with_precision("mul", "fp32"), x.shape, speedups=SPEEDUPS))
-    assert graph.layers[-1].op.needs_fp32
+    assert [node.op.needs_fp32 for node in graph.layers if node.op.kind == "group_norm"] == [True]
 
 
 def test_a_plain_form_takes_the_precision_of_its_plugin():

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from tests.support.checks import as_built, assert_close, network, run_poisoned
 from trtdsl import Range, TrtDslError, ops
+from trtdsl.backend.capabilities import CLASSIC_8
 from trtdsl.compile.profiles import choose_profiles
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of, network_of
 from trtdsl.passes import prepare
-from trtdsl.passes.speed import SPEEDUPS, STAGING
+from trtdsl.passes.speed import SPEEDUPS, STAGING, default_speedups
 from trtdsl.passes.target import Target
 
 sides, kernels = st.integers(1, 9), st.sampled_from([1, 2, 3, 5, 6, 7])
@@ -132,7 +133,8 @@ def test_decoders(height, width, middle, outputs, first, second, dilation, has_s
 
     fired = check(decoder, 1, 5, 2 * height + 4, 2 * width + 4)
     keeps_size = dilation * (first - 1) % 2 == 0
-    assert ("conv_before_upsampling" in fired) == (keeps_size and first > 1)
+    before = {"conv_before_upsampling", "narrow_before_upsampling"}
+    assert bool(before & fired) == (keeps_size and first > 1)
     assert ("pointwise_before_upsampling" in fired) == (first == 1)
     if keeps_size and first > 1 and middle <= 16:
         assert "stay_packed" in fired
@@ -258,6 +260,7 @@ EXAMPLES = {
     "packed_stem": (3, lambda x: conv(x, 32, 7, 2)),
     "unfolded_stem": (3, lambda x: conv(x, 32)),
     "conv_before_upsampling": (8, lambda x: conv(ops.cat([up(conv(x, 24, 3, 2)), x], 1), 32)),
+    "narrow_before_upsampling": (8, lambda x: conv(ops.relu(conv(up(x), 16)), 2)),
     "pointwise_before_upsampling": (
         8,
         lambda x: conv(ops.cat([x, up(conv(x, 24, 3, 2))], 1), 32, 1),
@@ -276,7 +279,10 @@ EXAMPLES = {
     "compared_classes": (21, lambda x: ops.max(up(ops.sign(x)), 1)),
     "wide_pointwise": (8, lambda x: conv(ops.relu(conv(up(x), 256)), 256, 1)),
     "copied_concats": (8, lambda x: conv(ops.cat([ops.silu(conv(x, 16)), x + 1], 1), 8)),
-    "uncast_group_norm": (8, lambda x: ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128))),
+    "uncast_group_norm": (
+        8,
+        lambda x: conv(ops.group_norm(conv(x, 128) * 2000, 32, torch.randn(128)), 8),
+    ),
     "padded_stem": (3, lambda x: conv(x, 32, 7, 2)),
     "ungrouped_convolutions": (8, few_groups),
     "unfused_norms": (8, enlarged_norm),
@@ -337,6 +343,18 @@ def test_a_range_gets_the_rewrites_that_its_multiple_allows():
     assert engine.rewrites == ("packed_stem",)
     with pytest.raises(TrtDslError, match="multiple of 2"):
         engine(torch.rand(1, 3, 33, 32))
+
+
+def test_on_classic_tensorrt_only_the_result_is_unpacked():
+    def decoder(x):
+        return conv(ops.relu(conv(up(ops.relu(conv(up(x), 32))), 16)), 2)
+
+    net, x = network(decoder, (2, 8, 5, 6)), torch.randn(2, 8, 5, 6)
+    built, fired = rewritten(net, speedups=default_speedups(CLASSIC_8, "fp16", graph_of(net)))
+    assert fired == {"narrow_before_upsampling", "stay_packed"}
+    assert len(built.find(kind="permute")) == 1
+    assert_close(built.evaluate(x), net.evaluate(x))
+    assert not default_speedups(CLASSIC_8, "fp16", graph_of(network(decoder, (2, 8, "h", "w"))))
 
 
 def test_the_defaults_follow_the_sizes_that_the_convolutions_see():

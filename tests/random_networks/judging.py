@@ -68,7 +68,11 @@ def _spreads(net, feed, wanted, dtype):
     """Each noise is also tried negated, so that a threshold is crossed whichever side it is on."""
     spreads = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in wanted.items()}
     for run in range(2 * _PAIRS_OF_RUNS):
-        for name, x in evaluate(graph_of(net), feed, _noisy(run // 2, (-1) ** run, dtype)).items():
+        try:
+            noisy = evaluate(graph_of(net), feed, _noisy(run // 2, (-1) ** run, dtype))
+        except IndexError:  # the noise moved a computed index, so this run allows nothing
+            continue
+        for name, x in noisy.items():
             spreads[name] = spreads[name].maximum(_distance(x.double(), wanted[name].double()))
     return spreads
 

@@ -92,6 +92,7 @@ FOR_REWRITES = {
     + "; {conv(x, 2 * c, 1)}; {b} + {e}; {conv(f, k=3)}",
     "grouped_topk": "ops.interpolate({x}, (64, 66)); ops.topk({a}.flatten(2), {pick(2, 5, 40)})[0]",
     "multiplied_pooling": "{conv(x)}; ops.adaptive_avg_pool2d({a}, {per(2, 3, 6)})",
+    "narrow_before_upsampling": _UP("{x}") + "; {conv(a, 8, 3)}",
     "norm_kernels": _LARGE + "{conv(a, pick(3, 8, 20), 1)};"
     " ops.instance_norm({b}, weight={maybe(C(b.c))}); {act}({e})",
     "packed_rows": "{conv(x, 32)}; ops.interpolate({a}, (128, 128)); {conv(b, 32, 3)};"

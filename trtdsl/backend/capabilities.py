@@ -21,6 +21,7 @@ class Fault(Flag):
     SHARED_GRID_SAMPLE = auto()
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
+    CHANNELS_FIRST_GROUP_NORM = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_VIEW = auto()
@@ -57,7 +58,8 @@ class Capabilities:
     """Whether contexts may share an optimization profile in a plan that didn't ask for that."""
     max_elements: int | None
     """Of any tensor, at a profile's largest shape."""
-    gains_by_speedups: bool
+    fuses_packing: bool
+    """Without it, a change to or from the packed layout is a layer, and few rewrites pay."""
     gpus: Gpus
     targets: tuple[ComputeCapability, ...]
     """What it can build for with no such GPU. A plan leaves out Turing unless that is named."""
@@ -77,7 +79,7 @@ CLASSIC_8 = Capabilities(
     scratch_by_shape=False,
     shared_profiles=False,
     max_elements=2**31 - 1,
-    gains_by_speedups=False,
+    fuses_packing=False,
     gpus=Gpus((6, 0), (*_BLACKWELL_IN_RACKS, (12, 0), (12, 1))),
     targets=(),
     cudnn_plugins=(),
@@ -102,7 +104,7 @@ RTX_1_6 = Capabilities(
     scratch_by_shape=True,
     shared_profiles=True,
     max_elements=None,
-    gains_by_speedups=True,
+    fuses_packing=True,
     gpus=Gpus(TURING, (*_BLACKWELL_IN_RACKS, (8, 7))),
     targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
     cudnn_plugins=(),

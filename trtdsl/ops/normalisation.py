@@ -119,13 +119,16 @@ class GroupNorm(Norm, tag="group_norm"):
         # TensorRT takes one group for instance norm, and refuses several groups of one element.
         may_be_single = self.num_groups == x.shape[1] and bounds(product(x.shape[2:]))[0] <= 1
         if x.shape[1] != 1 and (self.num_groups == 1 or may_be_single):
-            scale, shift = self.affine((int(x.shape[1]),) + (1,) * (x.ndim - 2))
-            with scope(precision="fp32"):
-                rows = x.reshape(x.shape[0] * self.num_groups, 1, -1)
-                y = group_norm(rows, 1, eps=self.eps).reshape(x.shape)
-                return (y * scale + shift).to(x.dtype)
+            return self.by_rows(x)
         with scope(precision="fp32"):
             return apply(self, x[..., None])[..., 0] if x.ndim == 2 else None
+
+    def by_rows(self, x: Tensor) -> Tensor:
+        scale, shift = self.affine((int(x.shape[1]),) + (1,) * (x.ndim - 2))
+        with scope(precision="fp32"):
+            rows = x.reshape(x.shape[0] * self.num_groups, 1, -1)
+            y = group_norm(rows, 1, eps=self.eps).reshape(x.shape)
+            return (y * scale + shift).to(x.dtype)
 
     def lower(self, b: Lowering, x: ITensor) -> ITensor:
         return _per_channel(self, b, x, self.num_groups)

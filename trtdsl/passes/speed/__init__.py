@@ -10,6 +10,7 @@ from trtdsl.passes.speed.add_before_upsampling import add_before_upsampling
 from trtdsl.passes.speed.compared_classes import compared_classes
 from trtdsl.passes.speed.conv_before_upsampling import (
     conv_before_upsampling,
+    narrow_before_upsampling,
     pointwise_before_upsampling,
 )
 from trtdsl.passes.speed.copied_concats import copied_concats
@@ -42,6 +43,7 @@ SPEEDUPS: dict[str, Pass] = {
         padded_stem,
         unfolded_stem,
         folded_laterals,
+        narrow_before_upsampling,
         conv_before_upsampling,
         pointwise_before_upsampling,
         packed_deconvolution,
@@ -65,9 +67,10 @@ SPEEDUPS: dict[str, Pass] = {
 STAGING = norm_kernels.__name__, packed_rows.__name__
 """Those that add kernels, so run before a graph is cut into stages. A plain plan does without."""
 
-_DOUBTFUL = pointwise_before_upsampling, sibling_convolutions
+_UNUSUAL = narrow_before_upsampling, pointwise_before_upsampling, sibling_convolutions
 _FOR_FIXED_MAPS = packed_stem, padded_channels, copied_concats
 _FOR_DYNAMIC_MAPS = ungrouped_convolutions, split_convolutions
+_WITHOUT_FUSED_PACKING = narrow_before_upsampling, stay_packed, add_before_upsampling
 
 
 def default_speedups(capabilities: Capabilities, precision: Precision, graph: Graph) -> list[str]:
@@ -76,6 +79,10 @@ def default_speedups(capabilities: Capabilities, precision: Precision, graph: Gr
     That depends on whether the maps that the convolutions make have run-time sizes.
     """
     maps = [node.specs[0].shape[2:] for node in graph.layers if isinstance(node.op, Filter)]
-    unfit = _FOR_DYNAMIC_MAPS if all(map(all_fixed, maps)) else _FOR_FIXED_MAPS
-    usual = [name for name, speedup in SPEEDUPS.items() if speedup not in (*_DOUBTFUL, *unfit)]
-    return usual if capabilities.gains_by_speedups and precision != "fp32" else []
+    are_fixed = all(map(all_fixed, maps))
+    if precision == "fp32":
+        return []
+    if not capabilities.fuses_packing:
+        return [speedup.__name__ for speedup in _WITHOUT_FUSED_PACKING if are_fixed]
+    unfit = _FOR_DYNAMIC_MAPS if are_fixed else _FOR_FIXED_MAPS
+    return [name for name, speedup in SPEEDUPS.items() if speedup not in (*_UNUSUAL, *unfit)]

@@ -18,6 +18,13 @@ def conv_before_upsampling(conv: Match[Conv]) -> Replacement:
 
 
 @rule(Pattern(packing.is_plain_conv))
+def narrow_before_upsampling(conv: Match[Conv]) -> Replacement:
+    """Only those that are narrow enough to stay packed, so that there is nothing to unpack yet."""
+    is_narrow = len(conv.op.weight) <= packing.NARROW
+    return _on_small_maps(conv, packed=True) if is_narrow and max(conv.op.reach) > 1 else None
+
+
+@rule(Pattern(packing.is_plain_conv))
 def pointwise_before_upsampling(conv: Match[Conv]) -> Replacement:
     """For 1×1 kernels, as in YOLO's neck."""
     return _on_small_maps(conv, packed=False) if max(conv.op.reach) == 1 else None

@@ -1,5 +1,6 @@
-"""Workarounds for faults with constant padding that goes into a concat, or a convolution and more.
+"""Workarounds for faults with constant padding that goes into a concat, or is shared.
 
+That is where a convolution and another layer read it, or a convolution reads the map that it pads.
 TensorRT-RTX leaves it unwritten, and TensorRT 8.6 can fail to build it.
 """
 
@@ -21,6 +22,9 @@ def avoid_unsafe_padding(graph: Graph) -> Graph:
         for x in node.inputs
         if isinstance(node.op, Cat) or (isinstance(node.op, Filter) and graph.uses[x] > 1)
     }
+
+    convolved = {node.inputs[0] for node in graph.layers if isinstance(node.op, Filter)}
+    at_risk |= {node for node in graph.layers if not convolved.isdisjoint(node.inputs)}
 
     @rule(Pattern(Pad))
     def gather(pad: Match[Pad]) -> Replacement:

@@ -1,8 +1,8 @@
 """Workarounds for TensorRT-RTX's faults in fusing a reduction, a softmax or a norm with its input.
 
 It mixes up axes if the input repeats a value along other axes than those that are reduced, as the
-result of a softmax or of two broadcasts does. And an output that is worked out in the same kernel
-can be wrong.
+result of a softmax or of two broadcasts does. It can mistake a slice for the whole. And an output
+that is worked out in the same kernel can be wrong.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +19,7 @@ from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm
 from trtdsl.ops.reduction import Reduce
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.workarounds.fusion import is_fusible, unfused
+from trtdsl.passes.workarounds.slice_reuse import reusing_slices
 
 _Axes = frozenset[int]
 _Reducing = Reduce | Softmax | GroupNorm | InstanceNorm | LayerNorm
@@ -34,11 +35,13 @@ def avoid_unsafe_reductions(graph: Graph) -> Graph:
 
     by_softmax = _inherited(graph, spread_result)
     for_outputs = {x for output in graph.outputs.values() for x in _chain_to(output)}
+    reusing = reusing_slices(graph)
 
     @rule(Pattern(_Reducing))
     def unfuse(layer: Match[Op]) -> Replacement:
         op, (x,) = layer.op, layer.node.inputs
         is_unsafe = x.dtype in FLOATS and not for_outputs.isdisjoint(_chain_to(x))
+        is_unsafe |= node_of(x) in reusing
         if dims := _reduced(op):
             # Attention and transformers' norms follow broadcasts, and are right as they are.
             is_usual = not isinstance(op, Reduce) and dims[-1] % x.ndim == x.ndim - 1
