@@ -20,7 +20,8 @@ this page.
 `python -m tests.importer.opinfo` tries up to 8 of PyTorch's own OpInfo samples for each of 651
 operators. On PyTorch 2.14, at least 2,700 of the 3,757 pass, and 456 operators pass all of theirs.
 The rest are refused, and none is wrong. Nearly half of those are `linalg`, `fft` and `special`
-functions. These counts are for `evaluate`, before and after the passes; `--gpu` runs engines.
+functions. These counts are for `evaluate`, before and after the passes. `--gpu` runs engines:
+of 864 samples of 452 operators, 699 passed on an H200, the rest were refused, and none was wrong.
 """
 _CONVERTED = "Converted"
 _COUNTED = "Converted to [a maximum and a count](importing.md#shapes-that-depend-on-data)"
