@@ -18,7 +18,7 @@ from trtdsl.ops.elementwise import Binary, Where
 from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm
 from trtdsl.ops.reduction import Reduce
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
-from trtdsl.passes.workarounds.fusion import is_fusible, unfused
+from trtdsl.passes.workarounds.fusion import is_fusible, reduced_axes, unfused
 from trtdsl.passes.workarounds.slice_reuse import reusing_slices
 
 _Axes = frozenset[int]
@@ -42,7 +42,7 @@ def avoid_unsafe_reductions(graph: Graph) -> Graph:
         op, (x,) = layer.op, layer.node.inputs
         is_unsafe = x.dtype in FLOATS and not for_outputs.isdisjoint(_chain_to(x))
         is_unsafe |= node_of(x) in reusing
-        if dims := _reduced(op):
+        if dims := reduced_axes(op):
             # Attention and transformers' norms follow broadcasts, and are right as they are.
             is_usual = not isinstance(op, Reduce) and dims[-1] % x.ndim == x.ndim - 1
             axes = frozenset(dim % x.ndim - x.ndim for dim in dims)
@@ -60,13 +60,6 @@ def _inherited(graph: Graph, own: Callable[[Node], set[_Axes]]) -> dict[Node, se
     for node in graph.nodes:
         found[node] = own(node).union(*(found[node_of(x)] for x in node.inputs if is_fusible(node)))
     return found
-
-
-def _reduced(op: Op) -> tuple[int, ...]:
-    """Its axes, but none for instance and group norms, which work on a view with other axes."""
-    if isinstance(op, LayerNorm):
-        return tuple(range(-len(op.normalized_shape), 0))
-    return op.dim if isinstance(op, Reduce) else (op.dim,) if isinstance(op, Softmax) else ()
 
 
 def _chain_to(x: Tensor) -> Iterator[Tensor]:

@@ -13,12 +13,12 @@ from trtdsl.graph.tensor import Node, node_of
 from trtdsl.ops.activation import Softmax
 from trtdsl.ops.constants import Constant
 from trtdsl.ops.indexing import Slice
+from trtdsl.ops.normalisation import LayerNorm
 from trtdsl.ops.padding import Pad
-from trtdsl.ops.reduction import Reduce
-from trtdsl.passes.workarounds.fusion import is_fusible
+from trtdsl.passes.workarounds.fusion import is_fusible, reduced_axes
 
 _Way = tuple[Node, Node | None]
-"""A tensor in memory, and the last slice from 0 on the way from there."""
+"""A tensor that is read afresh, and the last slice from 0 on the way from there."""
 
 _SHORT = range(2, 7)
 """The lengths at which a reduction can be written out as slices."""
@@ -35,9 +35,9 @@ def reusing_slices(graph: Graph) -> set[Node]:
             ways = {(node, None)}
         elif _cuts(node):
             cut: set[_Way] = {(source, node) for source, _ in ways}
-            ways = ways | cut if isinstance(node.op, Softmax) else cut
+            ways = ways | cut if isinstance(node.op, Softmax | LayerNorm) else cut
         elif isinstance(node.op, Slice):
-            ways = set()  # its other start does make the kernel forget
+            ways = {(node, None)}  # another start does make the kernel forget
         counts = Counter(source for source, _ in ways)
         if max(counts.values(), default=0) > 1 or not found.isdisjoint(before):
             found.add(node)
@@ -53,5 +53,4 @@ def _cuts(node: Node) -> bool:
         return op.step == 1 and bounds(op.span(node.inputs[0].shape[op.dim])[0])[0] <= 0
     if isinstance(op, Pad):
         return any(bounds(margin)[0] < 0 for margin in op.pad)
-    dims = op.dim if isinstance(op, Reduce) else (op.dim,) if isinstance(op, Softmax) else ()
-    return any(node.inputs[0].shape[dim] in _SHORT for dim in dims)
+    return any(node.inputs[0].shape[dim] in _SHORT for dim in reduced_axes(op))
