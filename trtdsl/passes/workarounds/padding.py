@@ -22,7 +22,6 @@ def avoid_unsafe_padding(graph: Graph) -> Graph:
         for x in node.inputs
         if isinstance(node.op, Cat) or (isinstance(node.op, Filter) and graph.uses[x] > 1)
     }
-
     convolved = {node.inputs[0] for node in graph.layers if isinstance(node.op, Filter)}
     at_risk |= {node for node in graph.layers if not convolved.isdisjoint(node.inputs)}
 
