@@ -34,3 +34,19 @@ def test_a_sample_that_is_read_twice_builds(shape):
 def test_on_the_gpu(shape):
     net, x, wanted = problem()
     assert_close(run_poisoned(net.build_engine(shape, verify=False), x), wanted, 2e-2)
+
+
+def test_a_map_that_another_layer_reads_in_fp32():
+    def deformed(x):
+        offsets = ops.conv2d(x, torch.randn(18, x.shape[1], 1, 1))
+        return ops.deform_conv2d(x, offsets, torch.randn(8, x.shape[1], 3, 3), padding=1)
+
+    def branches(x):
+        x = ops.relu(x)
+        with scope(precision="fp32"):
+            beside = ops.exp(x)
+        return beside, deformed(deformed(x))
+
+    net, x = network(branches, (3, 2, 23, 48)), torch.randn(3, 2, 23, 48)
+    assert_close(as_built(net).evaluate(x), net.evaluate(x), 1e-4)
+    assert net.build_engine(verify=False).plan
