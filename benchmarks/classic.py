@@ -62,7 +62,8 @@ def race(name: str, engines: dict[str, trtdsl.Engine]) -> None:
         }
         times = interleaved(timers, 30)
     error = difference(*(engine(x) for engine in engines.values()))
-    print(f"{name}, with results that differ by {error:.2g}")
+    ratio = times[RACES[name]].median / times["fp16"].median
+    print(f"{name}: {RACES[name]} takes {ratio:.2f}× the time, and results differ by {error:.2g}")
     for form, engine in engines.items():
         print(f"  {form}: {times[form]}. {slowest_layers(engine, inputs[form])}")
 

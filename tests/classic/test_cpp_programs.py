@@ -10,21 +10,15 @@ import pytest
 from PIL import Image
 
 import trtdsl
+from tests.support.classic import ON_CLASSIC, QUICK, WEIGHTS
 from tests.support.cpp import PLUGIN, cmake, its_predictions, run, small_detector, unpacked_headers
 from trtdsl import Range
 from trtdsl.backend.release import find_release
 from trtdsl.deploy.cpp import write_project
-from trtdsl.optional import is_installed
 from trtdsl.runtime.cuda import find_gpu
 from trtdsl.vision import for_frames, read_image
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.filterwarnings("ignore:The (engine's results|outputs .*) are not checked"),
-    pytest.mark.skipif(not is_installed("tensorrt"), reason="classic TensorRT isn't installed"),
-]
-WEIGHTS = Path(__file__).parents[2] / "weights"
-QUICK = {"tensorrt": "classic", "optimization_level": 0, "tf32": False}
+pytestmark = ON_CLASSIC
 SIZES = [(75, 101), (64, 96), (120, 70), (75, 101), (9, 128), (128, 128)]
 
 

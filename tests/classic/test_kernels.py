@@ -10,19 +10,13 @@ import pytest
 
 import trtdsl
 from examples import yolo_decode_kernel as example
+from tests.support.classic import ON_CLASSIC, QUICK, WEIGHTS
 from tests.support.cpp import run
 from trtdsl import Network, Range, ops
-from trtdsl.optional import is_installed
 from trtdsl.vision import Predictor, run_tiled
 
 NAMED = Path(os.environ.get("TRTDSL_CLASSIC_CASES", "none"), "named")
-WEIGHTS = Path(__file__).parents[2] / "weights"
-QUICK = {"tensorrt": "classic", "optimization_level": 0, "tf32": False}
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.filterwarnings("ignore:The (engine's results|outputs .*) are not checked"),
-    pytest.mark.skipif(not is_installed("tensorrt"), reason="classic TensorRT isn't installed"),
-]
+pytestmark = ON_CLASSIC
 CUBE = """
 __global__ void cube(const float* x, float* y, int count) {
   int at = blockIdx.x * blockDim.x + threadIdx.x;

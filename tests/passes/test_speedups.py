@@ -133,8 +133,8 @@ def test_decoders(height, width, middle, outputs, first, second, dilation, has_s
 
     fired = check(decoder, 1, 5, 2 * height + 4, 2 * width + 4)
     keeps_size = dilation * (first - 1) % 2 == 0
-    before = {"conv_before_upsampling", "narrow_before_upsampling"}
-    assert bool(before & fired) == (keeps_size and first > 1)
+    assert ("narrow_before_upsampling" in fired) == (keeps_size and first > 1 and middle <= 16)
+    assert ("conv_before_upsampling" in fired) == (keeps_size and first > 1 and middle > 16)
     assert ("pointwise_before_upsampling" in fired) == (first == 1)
     if keeps_size and first > 1 and middle <= 16:
         assert "stay_packed" in fired

@@ -51,20 +51,19 @@ def _instances(
     for number, line in enumerate(read_text(file).splitlines() if file else (), 1):
         if words := line.split():
             try:
-                row = _numbers(words)
+                row = tuple(map(_number, words))
                 found[row] = _instance(row, labels, extra, (width, height))
             except ValueError as error:
                 raise TrtDslError(f"{file}, line {number}: {error}. Mend the line.") from None
     return list(found.values())
 
 
-def _numbers(words: Sequence[str]) -> tuple[float, ...]:
+def _number(word: str) -> float:
     try:
-        return tuple(map(float, words))
-    except ValueError as error:
-        word = str(error).partition(": ")[2]
+        return float(word)
+    except ValueError:
         raise ValueError(
-            f"{word} is no number. Numbers have a decimal point, and spaces between them"
+            f"{word!r} is no number. Numbers have a decimal point, and spaces between them"
         ) from None
 
 
