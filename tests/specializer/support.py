@@ -27,5 +27,11 @@ def states(engine):
 
 def builders(parent=None):
     """The processes that are building plans."""
-    found = psutil.Process(parent).children()
-    return [p for p in found if p.status() != "zombie" and "specializer" in " ".join(p.cmdline())]
+    return list(filter(_is_building, psutil.Process(parent).children()))
+
+
+def _is_building(process):
+    try:
+        return process.status() != "zombie" and "specializer" in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:  # it has ended since it was listed
+        return False
