@@ -65,11 +65,19 @@ def _scale(x):
 
 
 def _spreads(net, feed, wanted, dtype):
-    """Each noise is also tried negated, so that a threshold is crossed whichever side it is on."""
+    """Each noise is also tried negated, so that a threshold is crossed whichever side it is on.
+
+    One run only rounds. That makes ties and whole numbers, which noise never does.
+    """
+
+    def rounded(_, x):
+        return x.to(dtype).to(x.dtype) if x.is_floating_point() else x
+
+    noises = [_noisy(seed, sign, dtype) for seed in range(_PAIRS_OF_RUNS) for sign in (1, -1)]
     spreads = {name: torch.zeros(x.shape, dtype=torch.float64) for name, x in wanted.items()}
-    for run in range(2 * _PAIRS_OF_RUNS):
+    for watch in (rounded, *noises):
         try:
-            noisy = evaluate(graph_of(net), feed, _noisy(run // 2, (-1) ** run, dtype))
+            noisy = evaluate(graph_of(net), feed, watch)
         except IndexError:  # the noise moved a computed index, so this run allows nothing
             continue
         for name, x in noisy.items():
