@@ -72,8 +72,7 @@ def test_a_segmenter_of_any_size(load, name):
     assert_close(net.evaluate(x), by_keras(model, x))
     built = as_built(net, x.shape, speedups=())
     assert inner_transposes(built) == []
-    # One is left before the ResNet's pooling. The FPN also convolves that map, so it gets a gather.
-    assert len(built.find(kind="pad")) == (name == "resnet_unet")
+    assert not built.find(kind="pad")
     assert_close(as_built(net).evaluate(x), by_keras(model, x))
     if name == "resnet_fpn":
         assert tuple(net.build_engine(x.shape).outputs.popitem()[1].shape) == (1, 64, 96, 4)

@@ -142,6 +142,7 @@ add(
     " rounding={pick('floor', 'ceil', 'round_prefer_floor')!r}, exclude_outside={flag()})",
     "ops.pad({x}, {margins}, value=1.5); ops.cat([{a}, {a} * 2], 1)",
     "ops.pad({x}, (0, -{x}.shape[-1] % {pick(2, 5, 8)}))",
+    "ops.pad(ops.relu({x}), ({pick(0, 1)}, 1) * {n}); ops.max_pool{n}d({a}, 2, {pick(1, 2)})",
     "ops.batch_norm({x}, {C(c)}, {P(c)}, {maybe(C(c))}, {maybe(C(c))}, eps=1e-3)",
     "layers.batch_norm({x}, M({path}, running_mean={C(c)}, running_var={P(c)},"
     " bias={maybe(C(c))}))",

@@ -104,7 +104,9 @@ def test_a_faulty_pass_is_found_and_shrunk_to_a_program(monkeypatch, tmp_path):
     faulty = rule(Pattern("selu"))(lambda layer: ops.elu(layer.x))
     monkeypatch.setitem(SPEEDUPS, "faulty", faulty)
     first = [line for _, line in TEMPLATES].index("ops.selu({x})")
-    case = max(map(draw, range(first, 1000, len(TEMPLATES))), key=lambda case: len(case.steps))
+    cases = [draw(seed) for seed in range(first, 1000, len(TEMPLATES))]
+    cases = [case for case in cases if "bf" not in case.source]  # BF16's rounding would hide it
+    case = max(cases, key=lambda case: len(case.steps))
     failure = failure_of(case, "passes")
     attempt = functools.partial(failure_if_valid, check="passes")
     *_, (small, failure) = shrink(case, failure, attempt, 20)
