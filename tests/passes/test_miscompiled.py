@@ -26,6 +26,7 @@ CASES = [
     ("F.instance_norm(F.softmax(x, 0))", "fp32", [(2, 1, 48, 12)]),
     ("F.layer_norm(F.log_softmax(x, 1), (16,))", "fp32", [(2, 4, 24, 16)]),
     ("F.softmax(x, -1).amax(-1)", "fp16", [(2, 8, 5)]),
+    ("F.conv2d(x, x * 2)", "fp32", [(2, 8, 1, 1)]),
     ("F.layer_norm(x, (4,)).amax(1)", "fp32", [(2, 30, 4)]),
     ("F.softmax(F.softmax(x, 1), 1)", "fp32", [(2, 6, 24, 16)]),
     ("(x - x[..., :1]).amax(-1)", "fp32", [(2, 7, 20), (1, 7, 33)]),

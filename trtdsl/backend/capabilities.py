@@ -24,6 +24,7 @@ class Fault(Flag):
     CHANNELS_FIRST_GROUP_NORM = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
+    IDLE_PERMUTE = auto()
     IDLE_VIEW = auto()
     CAST_TO_BOOL = auto()
     DECONVOLUTION = auto()

@@ -62,10 +62,12 @@ def largest_in(
     """The largest value in each window, and the least of the `places` that have it.
 
     For each spatial axis, `windows` has a row for each output. No place is above `beyond`.
+    A window is read whole: axis by axis, TensorRT-RTX would write out `x` four times for each.
     """
-    for dim, window in enumerate(windows, 2):
-        taps = index_select(x, dim, window)
-        x = taps.amax(dim + 1)
-        is_largest = eq(taps, x.unsqueeze(dim + 1))
-        places = where(is_largest, index_select(places, dim, window), beyond).amin(dim + 1)
-    return x, places
+    cells, *others = windows
+    for size, window in zip(x.shape[3:], others, strict=True):
+        cells = cells[..., None, :, None] * size + window[:, None]
+        cells = cells.flatten(-2)
+    taps, places = (index_select(each.flatten(2), 2, cells) for each in (x, places))
+    largest = taps.amax(-1)
+    return largest, where(eq(taps, largest[..., None]), places, beyond).amin(-1)

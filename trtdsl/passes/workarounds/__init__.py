@@ -13,6 +13,7 @@ from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
 from trtdsl.passes.workarounds.group_norms import avoid_unsafe_group_norms
+from trtdsl.passes.workarounds.idle_permutes import reshape_idle_permutes
 from trtdsl.passes.workarounds.idle_views import copy_idle_views
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
@@ -32,6 +33,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.CHANNELS_FIRST_GROUP_NORM: lambda graph, _: expand(avoid_unsafe_group_norms(graph)),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
     Fault.ODD_ATTENTION: lambda graph, _: unfuse_odd_attention(graph),
+    Fault.IDLE_PERMUTE: lambda graph, _: reshape_idle_permutes(graph),
     Fault.IDLE_VIEW: lambda graph, _: copy_idle_views(graph),
     Fault.CAST_TO_BOOL: lambda graph, _: compare_with_zero(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
