@@ -65,9 +65,10 @@ def queries(maps: list[Tensor], row: Row, image: Shape) -> Head:
     """RT-DETR's: a row for each of the best pairs of query and class, as `best_pairs` has them."""
     boxes, logits = transformer.decoder(maps, row.w)
     cells, classes = sum(x.shape[2] * x.shape[3] for x in maps), logits.shape[2]
-    with scope(f"{row.w.prefix}.decode", precision="fp32"):
+    with scope(f"{row.w.prefix}.rank"):
         most = saved.settings(row.w, num_queries=300)["num_queries"]
         pairs = ops.topk(logits.flatten(1), minimum(cells * classes, most))
+    with scope(f"{row.w.prefix}.decode", precision="fp32"):
         centre, sides = pick(boxes, pairs.indices // classes).chunk(2, 2)
         size = vector(*image[::-1])
         found = ops.stack([pairs.values.sigmoid(), pairs.indices % classes], dim=2)

@@ -14,6 +14,8 @@ from trtdsl.ops.suppression import pick
 from trtdsl.sizes import minimum
 from trtdsl.weights import Weights
 
+_LARGEST_LOGIT = float(np.log(1e5))
+"""That of Ultralytics' `inverse_sigmoid`."""
 _SATURATED = 100.0
 """A logit whose sigmoid is 1, in place of the infinity that marks an anchor at the border."""
 
@@ -41,14 +43,15 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
     with scope(f"{w.prefix}.select"):
         memory = ops.cat([x.flatten(2).transpose(1, 2) for x in maps], dim=1)
         priors, is_inside = anchors(grids)
-        x = layers.linear(ops.where(is_inside, memory, 0.0), w / "enc_output.0")
-        x = layers.layer_norm(x, w / "enc_output.1")
+        x = ops.where(is_inside, ops.linear(memory, w["enc_output.0.weight"]), 0.0)
+        x = layers.layer_norm(x + w["enc_output.0.bias"], w / "enc_output.1")
         scores = layers.linear(x, w / "enc_score_head").amax(2)
         places = ops.topk(scores, minimum(x.shape[1], own["num_queries"])).indices
         x = pick(x, places)
         change = mlp(x, w / "enc_bbox_head")
         with scope(precision="fp32"):
-            boxes = (change + ops.index_select(priors, 0, places)).sigmoid()
+            log_odds = change + ops.index_select(priors, 0, places)
+            boxes = log_odds.sigmoid()
         if "tgt_embed.weight" in w:
             x = ops.constant(w["tgt_embed.weight"])[: x.shape[1]].expand(x.shape)
 
@@ -64,8 +67,8 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
             x = layers.layer_norm(x + feed_forward(x, layer, "linear"), layer / "norm3")
             change = mlp(x, w / "dec_bbox_head" / index)
             with scope(precision="fp32"):
-                odds = boxes.clamp(min=1e-5) / (1 - boxes).clamp(min=1e-5)
-                boxes = (change + ops.log(odds)).sigmoid()
+                log_odds = change + log_odds.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+                boxes = log_odds.sigmoid()
     logits = layers.linear(x, w / "dec_score_head" / last)
     later = [part / n for part in (stack, w / "dec_bbox_head") for n in part.children()[last + 1 :]]
     saved.ignore(w / "denoising_class_embed", w / "dec_score_head", *later)
@@ -88,36 +91,26 @@ def deformable_attention(
     """Each head of a query reads a few points near its box, on each level (Zhu et al., 2021)."""
     saved.kind_of(w, ["MSDeformAttn"], "deformable attention")
     heads, points = saved.settings(w, n_heads=8, n_points=4).values()
-    lead = *x.shape[:2], heads
-    values = layers.linear(memory, w / "value_proj")
-    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, len(grids), points, 2)
-    shares = layers.linear(x, w / "attention_weights").reshape(*lead, -1).softmax(3)
+    lead, levels = (*x.shape[:2], heads), len(grids)
+    values = layers.linear(memory, w / "value_proj").transpose(1, 2)
+    maps = [
+        part.reshape(lead[0] * heads, x.shape[2] // heads, *grid)
+        for part, grid in zip(values.split([h * w for h, w in grids], 2), grids, strict=True)
+    ]
+    offsets = layers.linear(x, w / "sampling_offsets").reshape(*lead, levels, points, 2)
+    shares = layers.linear(x, w / "attention_weights").reshape(*lead, -1).permute(3, 0, 2, 1)
+    shares = shares.softmax(0).reshape(levels, points, -1, 1, lead[1])
     with scope(precision="fp32"):
-        centres, sides = boxes.reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
-        cells, nearness = neighbours(centres + offsets * sides / (2 * points), grids)
-        shares = (nearness.reshape(*lead, -1, 4) * shares[..., None]).reshape(*lead, 1, -1)
-    images = ops.arange(lead[0], dtype="int32").reshape(-1, 1, 1, 1) * memory.shape[1]
-    rows = (cells.reshape(*lead, -1) + images) * heads + ops.arange(heads, dtype="int32")[:, None]
-    samples = ops.index_select(values.reshape(-1, values.shape[2] // heads), 0, rows)
-    return layers.linear((shares @ samples).reshape(x.shape), w / "output_proj")
-
-
-def neighbours(places: Tensor, grids: list[Shape]) -> tuple[Tensor, Tensor]:
-    """For (..., levels, points, 2) from 0 to 1, the four cells round each, and their weights.
-
-    That is `grid_sample` for all levels in one gather, with only the coordinates in FP32.
-    """
-    starts = [sum(h * w for h, w in grids[:level]) for level in range(len(grids))]
-    height, width, start = (
-        vector(*sizes).reshape(-1, 1, 1) for sizes in (*zip(*grids, strict=True), starts)
+        centres, sides = (2 * boxes).reshape(*lead[:2], 1, 1, 1, 4).chunk(2, 5)
+        places = (centres - 1 + offsets * sides / (2 * points)).permute(3, 0, 2, 4, 1, 5)
+        by_level = [places[level].flatten(0, 1) for level in range(levels)]
+    first, *others = (  # term by term, which is faster than a sum over an axis
+        samples[:, :, point] * shares[level, point]
+        for level, samples in enumerate(map(ops.grid_sample, maps, by_level))
+        for point in range(points)
     )
-    cells, weights = [], []
-    for axis, size, steps in ((0, width, [0.0, 1, 0, 1]), (1, height, [0.0, 0, 1, 1])):
-        at = places[..., axis : axis + 1] * size - 0.5
-        cell = ops.floor(at) + np.array(steps)
-        cells.append(inside := ops.clamp(cell, 0.0, size - 1))
-        weights.append(ops.where(ops.eq(cell, inside), 1 - abs(at - cell), 0.0))
-    return (start + cells[1] * width + cells[0]).to("int32"), weights[0] * weights[1]
+    mixed = sum(others, first).reshape(lead[0], x.shape[2], lead[1])
+    return layers.linear(mixed.transpose(1, 2), w / "output_proj")
 
 
 def anchors(grids: list[Shape]) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,8 @@ from trtdsl.passes.workarounds.fusion import unfused
 def unfuse_grid_samples(graph: Graph) -> Graph:
     wide = [node for node in graph.layers if node.precision == "fp32" or node.op.needs_fp32]
     readers = Counter(_before_reshapes(x) for node in wide for x in node.inputs)
+    exacting = [node for node in graph.layers if node.precision or node.op.needs_fp32]
+    unrounded = {*graph.outputs.values(), *(x for node in exacting for x in node.inputs)}
 
     @rule(Pattern(GridSample))
     def unfuse(layer: Match[GridSample]) -> Replacement:
@@ -26,7 +28,7 @@ def unfuse_grid_samples(graph: Graph) -> Graph:
         with scope(precision="fp32"):  # as the sample itself is
             x = unfused(x) if readers[_before_reshapes(layer.node.inputs[0])] > 1 else x
         (y,) = redo(layer.node, [x, grid])
-        with scope(precision="fp32"):
+        with scope(precision="fp32" if layer.node.outputs[0] in unrounded else None):
             return unfused(y)
 
     return unfuse(graph)
