@@ -135,6 +135,13 @@ def test_on_the_gpu(code, precision, shapes):
         assert_close(run_poisoned(engine, x), run(code, PyTorch(), x), tolerance)
 
 
+def test_a_poolings_indices_keep_the_kernels_source_short():
+    """Axis by axis, it is 14 MB, which takes minutes to compile."""
+    code = "F.max_pool3d(F.interpolate(x, None, 2, 'trilinear'), 2, return_indices=True)"
+    net, span = problem(code, [(2, 2, 9, 8, 8)])
+    assert len(net.build_engine(span, verify=False).plan) < 2e6
+
+
 def test_nms_of_two_boxes_builds():
     net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.3, 5), (1, 2, 4), (1, 2, 1))
     assert net.build_engine(verify=False).plan
