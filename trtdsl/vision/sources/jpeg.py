@@ -20,7 +20,6 @@ from trtdsl.vision.layouts import Layout
 from trtdsl.vision.original import Original
 from trtdsl.vision.sources.frame import Frame
 
-_ORIENTATION = 0x0112
 _SAMPLINGS = [[(1, 1)], *([luma, (1, 1), (1, 1)] for luma in [(1, 1), (2, 1), (2, 2)])]
 """Grey, 4:4:4, 4:2:2 and 4:2:0. nvJPEG shuffles the blocks of a grey file with other factors."""
 
@@ -33,7 +32,7 @@ class Jpeg(NamedTuple):
 
 def open_jpeg(path: Any) -> Jpeg | None:
     """None for what is left to Pillow: other formats, rare codings, and files that it refuses."""
-    from PIL import Image
+    from PIL import ExifTags, Image
 
     if not str(path).lower().endswith((".jpg", ".jpeg")):
         return None
@@ -46,7 +45,7 @@ def open_jpeg(path: Any) -> Jpeg | None:
         is_usual = [each[1:3] for each in components] in _SAMPLINGS and components[0][0] < 2
         is_usual = is_usual and image.info.get("adobe_transform", 1) == 1
         if is_whole and is_usual and image.width * image.height <= MAX_PIXELS:
-            code: Any = image.getexif().get(_ORIENTATION)
+            code: Any = image.getexif().get(ExifTags.Base.Orientation)
             layout = Layout("rgb", code if code in range(1, 9) else 1)
             load = functools.partial(read_image, io.BytesIO(content))
             size = layout.size_of((image.height, image.width))

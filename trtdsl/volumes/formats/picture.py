@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from trtdsl.arrays import Array
 from trtdsl.errors import TrtDslError
@@ -12,7 +12,7 @@ from trtdsl.vision.depth import has_deep_colours
 from trtdsl.volumes.formats import tiff
 from trtdsl.volumes.volume import Volume
 
-_ORIENTATION = 274
+_ORIENTATION = int(ExifTags.Base.Orientation)
 
 
 def read(path: Path) -> Volume:
