@@ -1,9 +1,10 @@
 import itertools
 import threading
+from queue import SimpleQueue
 
 import pytest
 
-from trtdsl.runtime.overlap import overlapped
+from trtdsl.runtime.overlap import overlapped, waiting
 
 
 def test_a_result_does_not_wait_for_the_next_item():
@@ -49,3 +50,28 @@ def test_a_stream_that_is_left_leaves_no_thread():
     assert next(results) == 0
     results.close()
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("where", ["call", "source", "source of groups"])
+def test_a_stream_may_be_closed_on_its_own_thread(where):
+    """As the garbage collector does with one that was dropped."""
+    is_paused, outcome = threading.Event(), SimpleQueue()
+
+    def close(item):
+        if item == 1:
+            is_paused.wait(10)
+            try:
+                outcome.put(stream.close())
+            except RuntimeError as error:
+                outcome.put(error)
+        return item
+
+    if where == "call":
+        stream = overlapped(close, range(9), 2)
+    elif where == "source":
+        stream = overlapped(abs, map(close, range(9)), 2)
+    else:
+        stream = waiting(map(close, range(9)), 4, lambda *_: True)
+    assert next(stream) in (0, [0])
+    is_paused.set()
+    assert outcome.get(timeout=10) is None

@@ -68,12 +68,14 @@ def waiting(items: Iterable[A], most: int, fit: Callable[[list[A], A], bool]) ->
         if not isinstance(ends[0], StopIteration):
             raise ends[0]
     finally:
-        stop(StopIteration())
-        reader.join(_PATIENCE)
+        _leave(lambda: stop(StopIteration()), reader)
 
 
 def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> Iterator[B]:
-    threads = ThreadPoolExecutor(workers, "trtdsl")
+    callers: list[threading.Thread] = []
+    threads = ThreadPoolExecutor(
+        workers, "trtdsl", lambda: callers.append(threading.current_thread())
+    )
     pending = SimpleQueue[Future[B] | BaseException]()
     room, is_left = threading.Semaphore(2 * workers), threading.Event()
 
@@ -83,6 +85,11 @@ def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> It
                 pending.put(threads.submit(function, next(items)))
         except BaseException as end:  # which takes its turn behind the results
             pending.put(end)
+
+    def stop() -> None:
+        is_left.set()
+        room.release()
+        threads.shutdown(cancel_futures=True)
 
     reader = threading.Thread(target=contextvars.copy_context().run, args=[read], daemon=True)
     reader.start()
@@ -94,7 +101,13 @@ def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> It
         if not isinstance(first, StopIteration):
             raise first
     finally:
-        is_left.set()
-        room.release()
-        threads.shutdown(cancel_futures=True)
+        _leave(stop, reader, *callers)
+
+
+def _leave(stop: Callable[[], None], reader: threading.Thread, *others: threading.Thread) -> None:
+    """The collector can close a stream on one of its own threads, which can't wait for itself."""
+    if threading.current_thread() in (reader, *others):
+        threading.Thread(target=stop, daemon=True).start()
+    else:
+        stop()
         reader.join(_PATIENCE)
