@@ -43,8 +43,8 @@ def decoder(maps: list[Tensor], w: Weights) -> tuple[Tensor, Tensor]:
     with scope(f"{w.prefix}.select"):
         memory = ops.cat([x.flatten(2).transpose(1, 2) for x in maps], dim=1)
         priors, is_inside = anchors(grids)
-        x = ops.where(is_inside, ops.linear(memory, w["enc_output.0.weight"]), 0.0)
-        x = layers.layer_norm(x + w["enc_output.0.bias"], w / "enc_output.1")
+        x = layers.linear(ops.where(is_inside, memory, 0.0), w / "enc_output.0")
+        x = layers.layer_norm(x, w / "enc_output.1")
         scores = layers.linear(x, w / "enc_score_head").amax(2)
         places = ops.topk(scores, minimum(x.shape[1], own["num_queries"])).indices
         x = pick(x, places)
