@@ -50,6 +50,8 @@ def sides(least, most, multiple=1):
         (lambda x: conv(pooled(x), 1), None, 1),
         (lambda x: conv(pooled(x), 3), None, None),
         (lambda x: conv(x, groups=8), None, None),
+        (lambda x: conv(x) + conv(x, 5), None, 2),
+        (lambda x: conv(x[:, :1]) + conv(x[:, :1], 5), None, None),
         (lambda x: conv(x, groups=8), (1, 8, 9, 9), 1),
     ],
 )

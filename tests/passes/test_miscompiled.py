@@ -7,10 +7,15 @@ import torch
 
 from tests.ops.test_table import PyTorch, run
 from tests.support.checks import as_built, assert_close, network, run_poisoned
-from trtdsl import Range, ops
+from trtdsl import Range, TrtDslError, ops
 
 _CORNERS = "(x[..., 0][:, :, None] - x[..., 0][:, None])"
 _SHRUNK = "F.interpolate({}, (2, 32), mode={!r})".format
+DROPPING = [
+    "(a := x * 2), (b := F.relu6(a)), F.max_pool2d(b, 2), F.relu(b)",
+    "F.max_pool2d(a := x * 2, 2), F.conv2d(b := F.sigmoid(a * a), w(8, 8, 3, 3)), b > 0.7,"
+    " F.conv2d(F.tanh(b), w(8, 8, 3, 3))",
+]
 CASES = [
     (f"F.avg_pool2d(x, 2) + {_SHRUNK('x', 'bilinear')}", "fp16", [(4, 3, 5, 64), (1, 3, 5, 64)]),
     (f"F.max_pool2d(x, 2) * {_SHRUNK('x * 2', 'nearest')}", "fp16", [(4, 3, 5, 64)]),
@@ -89,6 +94,24 @@ CASES = [
         "fp32",
         [(1, 2, 11), (3, 2, 11)],
     ),
+    (
+        "F.conv1d(y := x.sum((3, 4)), w(32, 1, 3)), F.conv1d(y, w(16, 1, 5), None, 1, 2),"
+        " F.conv1d(y, w(2, 1, 2), w(2), 1, 'same')",
+        "fp16",
+        [(2, 1, 12, 11, 12), (2, 1, 5, 5, 9)],
+    ),
+    (
+        "F.avg_pool3d(x, 1, (2, 2, 3), 0, False, False, 3), F.max_pool3d(x, 1, 2)",
+        "fp16",
+        [(1, 2, 9, 4, 9), (1, 2, 14, 5, 18), (1, 2, 16, 13, 18)],
+    ),
+    (
+        "F.conv2d(F.conv_transpose2d(x, w(1, 24, 1, 5), w(24), (3, 1), (1, 0), 0, 1, 2) + w(13),"
+        " w(32, 24, 5, 5) / 24, w(32), 1, 4, 2)",
+        "fp16",
+        [(2, 1, 5, 5), (1, 1, 5, 5), (3, 1, 5, 5)],
+    ),
+    *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
     *(
         (
             f"F.cat([F.conv2d(y := F.{act}(F.conv2d(x, w(32, 8, 3, 3))), w(16, 32, 3, 3),"
@@ -142,9 +165,36 @@ def test_a_poolings_indices_keep_the_kernels_source_short():
     assert len(net.build_engine(span, verify=False).plan) < 2e6
 
 
-def test_nms_of_two_boxes_builds():
-    net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.3, 5), (1, 2, 4), (1, 2, 1))
+@pytest.mark.parametrize("code", DROPPING)
+def test_a_plan_that_drops_a_result_is_built_again_or_refused(code, monkeypatch):
+    net, span = problem(code, [(2, 8, 8, 8)])
+    assert net.build_engine(span, "fp32", verify=False, cache=False).plan
+    monkeypatch.setattr("trtdsl.compile.plan.copy_inner_results", lambda graph: graph)
+    with pytest.raises(TrtDslError, match="leaves a layer's result unwritten"):
+        net.build_engine(span, "fp32", verify=False, cache=False)
+
+
+@pytest.mark.parametrize(("batch", "boxes"), [(1, 2), (2, 1)])
+def test_nms_of_very_few_boxes_builds(batch, boxes):
+    shapes = (batch, boxes, 4), (batch, boxes, 1)
+    net = network(lambda x, y: ops.efficient_nms(x, y, 0.4, 0.3, 5), *shapes)
+    given = torch.rand(shapes[0]).cumsum(2), torch.linspace(0, 1, 2).reshape(shapes[1])
+    assert_close(as_built(net).evaluate(*given), net.evaluate(*given))
     assert net.build_engine(verify=False).plan
+
+
+@pytest.mark.parametrize(
+    ("after", "is_kept"),
+    [
+        ("+ w(8, 1, 1)", True),
+        ("+ w(2, 8, 8, 8)", True),
+        ("+ w(8)", False),
+        (".sigmoid() * w(8, 8)", False),
+    ],
+)
+def test_a_transposed_convolution_gives_way_only_before_a_broadcast_over_the_map(after, is_kept):
+    net, _ = problem(f"F.conv_transpose2d(x, w(4, 8, 2, 2), None, 2){after}", [(2, 4, 4, 4)])
+    assert bool(as_built(net, speedups=()).find(kind="conv_transpose2d")) == is_kept
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class Fault(Flag):
     DECONVOLUTION = auto()
     BF16_DECONVOLUTION = auto()
     REPEATED_SIZE_CAST = auto()
+    DROPPED_RESULT = auto()
     KERNEL_REUSE = auto()
     SHAPE_CHANGE_LEAK = auto()
 

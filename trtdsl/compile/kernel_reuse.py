@@ -1,12 +1,13 @@
 """When TensorRT-RTX may compile kernels for one run-time shape, instead of using its general ones.
 
 It hands such a kernel on to other layers and later shapes. Three kinds are wrong there: that of a
-grouped convolution, that of an FP32 convolution whose input's channels are no multiple of 4, and
-one that was compiled for a single pixel or row, which misreads what is added to its result.
+grouped convolution, that of a convolution whose input's channels are few or unaligned, and one
+that was compiled for a single pixel or row, which misreads what is added to its result.
 """
 
 import bisect
 import math
+from collections import defaultdict
 
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import Profile
@@ -23,7 +24,7 @@ def specialised_from(graph: Graph, profile: Profile, precision: Precision) -> in
     """What each size that varies, other than the batch, must reach. None if no size is safe."""
     if all(all_fixed(x.shape) for x in graph.inputs.values()):
         return 1
-    if any(_is_never_safe(node, precision) for node in graph.layers):
+    if any(_is_never_safe(node, precision) for node in graph.layers) or _has_thin_twins(graph):
         return None
     sides = {side for node in graph.layers for side in _sides(node) if not isinstance(side, int)}
     sizes = [size for x in graph.inputs.values() for size in x.shape[1:]]
@@ -48,6 +49,15 @@ def _sides(node: Node) -> list[Size]:
     if not isinstance(node.op, Filter | MatMul):
         return []
     return [side for x in (*node.inputs, *node.outputs) for side in x.shape[1:]]
+
+
+def _has_thin_twins(graph: Graph) -> bool:
+    """Whether convolutions with different windows read maps of one shape and of few channels."""
+    windows = defaultdict(set)
+    for node in graph.layers:
+        if isinstance(op := node.op, Filter) and not op.is_pointwise:
+            windows[node.inputs[0].shape].add(op.weight.shape[2:])
+    return any(bounds(shape[1])[1] < 8 and len(kinds) > 1 for shape, kinds in windows.items())
 
 
 def _is_never_safe(node: Node, precision: Precision) -> bool:

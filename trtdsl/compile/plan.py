@@ -2,14 +2,16 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trtdsl.backend.capabilities import Fault
 from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.plugins import check_cudnn
 from trtdsl.cache import CacheEntry
+from trtdsl.compile.dropped_results import drops_a_result
 from trtdsl.compile.kernel_reuse import specialised_from
 from trtdsl.compile.lowering import NetworkLowering
 from trtdsl.compile.options import Options
@@ -25,6 +27,7 @@ from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.ops.suppression import Greedy
 from trtdsl.optional import pip_install
 from trtdsl.passes import is_quantised, prepare
+from trtdsl.passes.workarounds.inner_results import copy_inner_results
 from trtdsl.program.bounds import bounds_of
 from trtdsl.program.description import Description
 from trtdsl.program.program import Program
@@ -42,7 +45,16 @@ class Lowered:
     description: Description
 
 
-def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowered:
+def lowerings(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Iterator[Lowered]:
+    """The usual form, and then one for a network whose plan drops a result."""
+    yield lower(graph, options, metadata)
+    if Fault.DROPPED_RESULT in options.release.capabilities.faults:
+        yield lower(graph, options, metadata, with_copies=True)
+
+
+def lower(
+    graph: Graph, options: Options, metadata: Mapping[str, Any], with_copies: bool = False
+) -> Lowered:
     release, whole = options.release, envelope(options.profiles)
     if is_quantised(graph) and not release.capabilities.int8:
         raise TrtDslError(
@@ -53,6 +65,7 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
     graph = specialise(graph, whole.fixed)
     description = describe(graph, options, metadata)
     graph, fired = prepare(graph, options.target_for(graph))
+    graph = copy_inner_results(graph) if with_copies else graph
 
     ops = [node.op for node in graph.layers]
     if gpu := options.builder_gpu:
@@ -81,7 +94,16 @@ def lower(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Lowere
 
 def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
     """Kernels are built in their plain forms."""
-    lowered = lower(graph, options, metadata)
+    for lowered in lowerings(graph, options, metadata):
+        if not drops_a_result(plan := _built(lowered, options)):
+            return Program.of(plan)
+    raise TrtDslError(
+        f"{options.release} leaves a layer's result unwritten in this network, so its engine would "
+        "be wrong. Try another precision, fewer outputs, or classic TensorRT."
+    )
+
+
+def _built(lowered: Lowered, options: Options) -> bytes:
     graph, inputs = lowered.graph, lowered.description.inputs
     fp16 = any(working_type(node, options.precision) == "float16" for node in graph.layers)
     with errors_logged() as errors:
@@ -100,7 +122,7 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
         advice = f" Update the NVIDIA driver, or: {older}" * is_too_new
         details = quote(errors) + _blame(graph, errors)
         raise TrtDslError(f"{options.release} failed to build the engine.{advice}{details}")
-    return Program.of(plan)
+    return plan
 
 
 def new_builder(options: Options) -> Any:

@@ -9,7 +9,7 @@ from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.release import kind_of
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
-from trtdsl.compile.plan import lower
+from trtdsl.compile.plan import lowerings
 from trtdsl.compile.verify import verify
 from trtdsl.errors import TrtDslError, warn
 from trtdsl.graph.graph import Graph
@@ -39,8 +39,10 @@ def resolve_like(graph: Graph, old: Executor, options: Options) -> tuple[Graph, 
 
 def refit(old: Program, graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
     """A new program. The old one is untouched, so it can go on serving meanwhile."""
-    lowered = lower(graph, options, metadata)
-    if lowered.description.structure != old.description.structure:
+    for lowered in lowerings(graph, options, metadata):
+        if lowered.description.structure == old.description.structure:
+            break
+    else:
         raise TrtDslError(
             "The network differs from the engine's in more than its weights, or they need other "
             "layers in FP32. Build a new engine."

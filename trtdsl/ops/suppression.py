@@ -39,6 +39,10 @@ class Greedy(Op, tag="greedy"):
         require(beats.dtype == valid.dtype == "bool", "The inputs must be bool.")
         return valid
 
+    def expand(self, beats: Tensor, valid: Tensor) -> Tensor | None:
+        """A lone candidate needs no loop, which TensorRT-RTX would fail to build."""
+        return valid if valid.shape[1] == 1 else None
+
     def lower(self, b: Lowering, beats: ITensor, valid: ITensor) -> ITensor:
         trt, (batch, count) = b.trt, b.output.shape
 

@@ -1,33 +1,51 @@
 """Workarounds for faults with transposed convolutions.
 
 No TensorRT has a kernel for BF16. TensorRT-RTX has none for some in 3D, or for those whose result
-is shorter than their stride. A grouped one can lack a kernel too, and where sizes vary, can crash
-the process.
+is shorter than their stride, and can lack one where it fuses them with a broadcast over the map.
+A grouped one can lack a kernel too, and where sizes vary, can crash the process.
 """
 
 from trtdsl.backend.capabilities import Fault
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.tensor import Tensor
+from trtdsl.graph.size import Shape
+from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.ops.activation import Activation
 from trtdsl.ops.convolution import ConvTranspose
+from trtdsl.ops.elementwise import Binary, Unary
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.sub_pixels import by_sub_pixels
 from trtdsl.passes.target import Target
 
 
 def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
+    fused = _before_broadcasts(graph)
+
     @rule(Pattern(ConvTranspose))
     def convolve(layer: Match[ConvTranspose]) -> Replacement:
         op, x = layer.op, layer.x
         precision = layer.node.precision or target.precision
         is_bf16 = x.dtype == "bfloat16" or (x.dtype, precision) == ("float32", "bf16")
-        is_at_risk = Fault.DECONVOLUTION in target.capabilities.faults and _is_at_risk(op, x)
+        is_at_risk = op.spatial == 3 or op.groups > 1 or _may_be_short(op, x) or layer.node in fused
+        is_at_risk &= Fault.DECONVOLUTION in target.capabilities.faults
         return by_sub_pixels(op, x) if is_bf16 or is_at_risk else None
 
     return convolve(graph)
 
 
-def _is_at_risk(op: ConvTranspose, x: Tensor) -> bool:
-    return op.spatial == 3 or _may_be_short(op, x) or op.groups > 1
+def _before_broadcasts(graph: Graph) -> set[Node]:
+    """The layers that lead, element by element, to arithmetic with a row, a column or one map."""
+    found: set[Node] = set()
+    for node in reversed(graph.layers):
+        if isinstance(node.op, Activation | Binary | Unary):
+            shape = node.specs[0].shape
+            if node in found or any(_is_part_of_a_map(x.shape, shape) for x in node.inputs):
+                found.update(node_of(x) for x in node.inputs if graph.uses[x] == 1)
+    return found
+
+
+def _is_part_of_a_map(part: Shape, whole: Shape) -> bool:
+    part = (1,) * (len(whole) - len(part)) + part
+    return part != whole and any(size != 1 for size in part[2:])
 
 
 def _may_be_short(op: ConvTranspose, x: Tensor) -> bool:
