@@ -174,6 +174,11 @@ def test_a_plan_that_drops_a_result_is_built_again_or_refused(code, monkeypatch)
         net.build_engine(span, "fp32", verify=False, cache=False)
 
 
+def test_a_resize_to_a_sum_with_an_inputs_own_size_builds():
+    net = network(lambda x: ops.interpolate(ops.max_pool2d(x, 3), None, 4), (1, 1, 12, "4*w"))
+    assert net.build_engine(Range((1, 1, 12, 4), (1, 1, 12, 48), (1, 1, 12, 52))).plan
+
+
 @pytest.mark.parametrize(("batch", "boxes"), [(1, 2), (2, 1)])
 def test_nms_of_very_few_boxes_builds(batch, boxes):
     shapes = (batch, boxes, 4), (batch, boxes, 1)

@@ -317,6 +317,8 @@ add(
     "ops.conv2d({x}, ops.constant({W(o, c, 3, 3)}) * ops.tanh({y}.mean()), padding=1)",
     "{x}.unfold({pick(2, 3)}, 2, {pick(1, 2)}).amax(-1)",
     "ops.conv_transpose2d({x}, ops.constant({W(c, o, 2, 2)}) * ops.tanh({y}.mean()), stride=2)",
+    "ops.conv_transpose2d({x}, {W(c, c, 3, 3)}, {maybe(C(c))}, 1, 1); {a} + {y}",
+    "ops.conv_transpose2d({x}, {W(c, o, 2, 2)}, {maybe(C(o))}, 2); {a} * {a}.mean(1, True)",
     "{conv(x, 18)}; ops.deform_conv2d({y}, {a}, {W(o, c, 3, 3)}, {maybe(C(o))}, padding=1)",
     "ops.roi_align({x}, [ops.constant([[5., 18, 42, 67], [-35, 7, 149, 27]]) * 0.0625],"
     " {per(1, 3)}, {pick(1, 0.5)}, {pick(-1, 2)}, {flag()})",

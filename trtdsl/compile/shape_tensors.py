@@ -57,7 +57,13 @@ class ShapeTensors:
     def _sum(self, size: Any) -> ITensor:
         total = None
         for factors, coefficient in sorted(size.terms, key=lambda term: term[1] < 0):
-            parts = [self._factor(factor) for factor in factors]
+            parts = []
+            for factor in factors:
+                # TensorRT-RTX takes 4 * (n // 4) for a subtraction, and may refuse it as negative.
+                whole, multiple = self._sources.get(factor, (0, 0))
+                is_whole = multiple and coefficient % multiple == 0
+                parts.append(self.vector([whole]) if is_whole else self._factor(factor))
+                coefficient //= multiple if is_whole else 1
             parts += [self.vector([abs(coefficient)])] if abs(coefficient) != 1 or not parts else []
             term = functools.reduce(functools.partial(self._apply, "PROD"), parts)
             if coefficient < 0:
