@@ -62,3 +62,11 @@ def test_instance_norm_does_not_overflow_fp16():
     x, weight = rng.random((1, 32, 256, 256), np.float32) * 20, rng.normal(size=(32, 32, 3, 3))
     net = network(lambda x: ops.instance_norm(ops.conv2d(x, weight, padding=1)), x.shape)
     np.testing.assert_allclose(net.build_engine(verify=False)(x), net.evaluate(x), atol=2e-2)
+
+
+def test_the_reference_averages_a_volume_of_float16_in_fp32():
+    x = np.ones((1, 1, 52, 56, 12), np.float16)
+    net = network(lambda x: ops.adaptive_avg_pool3d(x, 2), x.shape, dtypes=["float16"])
+    np.testing.assert_array_equal(
+        net.evaluate(x), np.ones((1, 1, 2, 2, 2), np.float16), strict=True
+    )

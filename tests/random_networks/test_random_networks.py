@@ -1,6 +1,7 @@
 """Random networks on the CPU, and the tester's own parts."""
 
 import functools
+import itertools
 import os
 import re
 import runpy
@@ -67,6 +68,20 @@ def test_every_operator_is_drawn():
 def test_every_rewrite_is_met(name):
     first = [line for _, line in TEMPLATES].index(FOR_REWRITES[name])
     assert any(fires(name, draw(first + n * len(TEMPLATES), 0)) for n in range(20))
+
+
+@pytest.mark.parametrize("name", [name for name in SPEEDUPS if name not in STAGING])
+def test_every_rewrite_keeps_a_network_of_float16(name):
+    first = [line for _, line in TEMPLATES].index(FOR_REWRITES[name])
+    cases = (draw(first + n * len(TEMPLATES), 0) for n in range(20))
+    for case in itertools.islice((case for case in cases if fires(name, case)), 2):
+        net = replace(case, inputs=tuple((*x[:2], "float16") for x in case.inputs)).network()
+        graph = specialise(graph_of(net), case.trial.turns[0])
+        for each in (graph, graph_of(net)):
+            new, _ = prepare(each, Target(speedups=[name, "conv_before_upsampling"]))
+            assert [y.dtype for y in new.outputs.values()] == [
+                y.dtype for y in net.outputs.values()
+            ]
 
 
 def fires(name, case):

@@ -48,6 +48,10 @@ class AdaptivePool(Op):
 
 @dataclass(frozen=True, eq=False)
 class AdaptiveAvgPool(AdaptivePool, tag="adaptive_avg_pool"):
+    def reference(self, x: torch.Tensor) -> object:
+        """In 3D, PyTorch's CPU kernel would add up FP16 in FP16."""
+        return getattr(F, self.kind)(x.float(), self.sizes(x.shape)).to(x.dtype)
+
     def infer(self, x: Spec) -> Spec:
         return self.pooled(x)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from trtdsl.graph.apply import apply
 from trtdsl.graph.op import Op
+from trtdsl.ops.constants import constant
 from trtdsl.ops.convolution import Conv
 from trtdsl.ops.torch_resize import Interpolate
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
@@ -37,7 +38,7 @@ def folded_laterals(
     ):
         return None
     if lateral.op.bias is not None:  # added to y, it meets the same zero padding
-        small = small + lateral.op.bias[:, None, None]
+        small = small + constant(lateral.op.bias[:, None, None], small.dtype)
     above = apply(conv.op.with_arguments(bias=None), apply(up.op, small))
     return apply(_composed(conv.op, lateral.op), lateral.x) + above
 
