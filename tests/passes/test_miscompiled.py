@@ -159,7 +159,7 @@ def test_on_the_gpu(code, precision, shapes):
 
 
 def test_a_poolings_indices_keep_the_kernels_source_short():
-    """Axis by axis, it is 14 MB, which takes minutes to compile."""
+    """Axis by axis, it is 14 MB. One of 24 MB took minutes to compile."""
     code = "F.max_pool3d(F.interpolate(x, None, 2, 'trilinear'), 2, return_indices=True)"
     net, span = problem(code, [(2, 2, 9, 8, 8)])
     assert len(net.build_engine(span, verify=False).plan) < 2e6

@@ -66,15 +66,12 @@ def test_every_operator_is_drawn():
 
 @pytest.mark.parametrize("name", SPEEDUPS)
 def test_every_rewrite_is_met(name):
-    first = [line for _, line in TEMPLATES].index(FOR_REWRITES[name])
-    assert any(fires(name, draw(first + n * len(TEMPLATES), 0)) for n in range(20))
+    assert next(meeting(name), None) is not None
 
 
 @pytest.mark.parametrize("name", [name for name in SPEEDUPS if name not in STAGING])
 def test_every_rewrite_keeps_a_network_of_float16(name):
-    first = [line for _, line in TEMPLATES].index(FOR_REWRITES[name])
-    cases = (draw(first + n * len(TEMPLATES), 0) for n in range(20))
-    for case in itertools.islice((case for case in cases if fires(name, case)), 2):
+    for case in itertools.islice(meeting(name), 2):
         net = replace(case, inputs=tuple((*x[:2], "float16") for x in case.inputs)).network()
         graph = specialise(graph_of(net), case.trial.turns[0])
         for each in (graph, graph_of(net)):
@@ -82,6 +79,13 @@ def test_every_rewrite_keeps_a_network_of_float16(name):
             assert [y.dtype for y in new.outputs.values()] == [
                 y.dtype for y in net.outputs.values()
             ]
+
+
+def meeting(name):
+    """Of twenty networks from the rewrite's template, those in which it fires."""
+    first = [line for _, line in TEMPLATES].index(FOR_REWRITES[name])
+    cases = (draw(first + n * len(TEMPLATES), 0) for n in range(20))
+    return (case for case in cases if fires(name, case))
 
 
 def fires(name, case):

@@ -94,8 +94,10 @@ def lower(
 
 def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
     """Kernels are built in their plain forms."""
+    may_drop = Fault.DROPPED_RESULT in options.release.capabilities.faults
     for lowered in lowerings(graph, options, metadata):
-        if not drops_a_result(plan := _built(lowered, options)):
+        plan = _built(lowered, options)
+        if not (may_drop and drops_a_result(plan)):
             return Program.of(plan)
     raise TrtDslError(
         f"{options.release} leaves a layer's result unwritten in this network, so its engine would "

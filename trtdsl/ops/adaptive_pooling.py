@@ -42,7 +42,7 @@ class AdaptivePool(Op):
         check_sizes("output_size", self.sizes(x.shape))
         return Spec((*x.shape[:2], *self.sizes(x.shape)), x.dtype)
 
-    def reference(self, x: torch.Tensor) -> object:
+    def reference(self, x: torch.Tensor) -> Any:
         return getattr(F, self.kind)(x, **self.arguments | {"output_size": self.sizes(x.shape)})
 
 
@@ -50,7 +50,7 @@ class AdaptivePool(Op):
 class AdaptiveAvgPool(AdaptivePool, tag="adaptive_avg_pool"):
     def reference(self, x: torch.Tensor) -> object:
         """In 3D, PyTorch's CPU kernel would add up FP16 in FP16."""
-        return getattr(F, self.kind)(x.float(), self.sizes(x.shape)).to(x.dtype)
+        return super().reference(x.float()).to(x.dtype)
 
     def infer(self, x: Spec) -> Spec:
         return self.pooled(x)
