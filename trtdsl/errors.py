@@ -17,6 +17,10 @@ class LayerError(TrtDslError):
     """A layer's inputs or arguments don't fit. Whoever applies the layer adds the user's line."""
 
 
+class FaultError(TrtDslError):
+    """TensorRT can't build or run a valid network, or gets it wrong."""
+
+
 class NoGpuError(TrtDslError):
     """There is no GPU to run an engine on."""
 

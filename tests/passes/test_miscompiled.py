@@ -7,7 +7,7 @@ import torch
 
 from tests.ops.test_table import PyTorch, run
 from tests.support.checks import as_built, assert_close, network, run_poisoned
-from trtdsl import Range, TrtDslError, ops
+from trtdsl import Range, ops
 
 _CORNERS = "(x[..., 0][:, :, None] - x[..., 0][:, None])"
 _SHRUNK = "F.interpolate({}, (2, 32), mode={!r})".format
@@ -163,15 +163,6 @@ def test_a_poolings_indices_keep_the_kernels_source_short():
     code = "F.max_pool3d(F.interpolate(x, None, 2, 'trilinear'), 2, return_indices=True)"
     net, span = problem(code, [(2, 2, 9, 8, 8)])
     assert len(net.build_engine(span, verify=False).plan) < 2e6
-
-
-@pytest.mark.parametrize("code", DROPPING)
-def test_a_plan_that_drops_a_result_is_built_again_or_refused(code, monkeypatch):
-    net, span = problem(code, [(2, 8, 8, 8)])
-    assert net.build_engine(span, "fp32", verify=False, cache=False).plan
-    monkeypatch.setattr("trtdsl.compile.plan.copy_inner_results", lambda graph: graph)
-    with pytest.raises(TrtDslError, match="leaves a layer's result unwritten"):
-        net.build_engine(span, "fp32", verify=False, cache=False)
 
 
 def test_a_resize_to_a_sum_with_an_inputs_own_size_builds():

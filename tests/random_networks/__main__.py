@@ -24,7 +24,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser(
         "python -m tests.random_networks", description=__doc__, formatter_class=_Help
     )
-    names = ["engine", "build", "passes", "saving", "source"]
+    names = ["engine", "verified", "cautious", "build", "passes", "saving", "source"]
     parser.add_argument("--checks", nargs="+", choices=names, default=["engine"], help="what to do")
     parser.add_argument("--count", type=int, default=300, help="how many networks")
     parser.add_argument("--first", type=int, help="the first seed; a fresh one if none is given")
@@ -49,7 +49,7 @@ def try_seed(seed, worker, options, deadline):
             failure = worker.call(function, case, check)
         except Lost as error:
             return str(error)
-        if failure and check == "engine" and not failure.startswith("The engine is wrong"):
+        if failure and has_gpu() and not failure.startswith("The engine is wrong"):
             worker.stop()  # an illegal address spoils the process's CUDA context
         return failure
 
@@ -66,6 +66,10 @@ def try_seed(seed, worker, options, deadline):
             path = options.out / f"{check}_{seed}.py"
             path.write_text(case.program(check, failure))
             print(f"{path}: {failure[:600]}", flush=True)
+            if check == "engine":
+                left = attempt(failure_of, case, "verified")
+                print(f"{path}, with verify: {(left or 'right')[:600]}", flush=True)
+                yield f"with verify, of those that failed: {kind_of(left) if left else 'right'}"
             seconds = min(options.shrink, deadline - time.monotonic())
             for smaller, found in shrink(
                 case, failure, lambda each, c=check: attempt(failure_if_valid, each, c), seconds
@@ -76,7 +80,7 @@ def try_seed(seed, worker, options, deadline):
 
 def main(arguments=None):
     options = parse(arguments)
-    if "engine" in options.checks and not has_gpu():
+    if {"engine", "verified"} & set(options.checks) and not has_gpu():
         sys.exit("There is no GPU to run engines on. With --checks build, they are only built.")
     first = random.randrange(10**9) if options.first is None else options.first
     seeds = options.seeds or range(first, first + options.count)

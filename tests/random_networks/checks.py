@@ -2,6 +2,7 @@
 
 import runpy
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,11 @@ import torch
 from tests.random_networks.judging import assert_right, coarsest_type
 from trtdsl import load_network, load_weights
 from trtdsl.arrays import to_numpy
+from trtdsl.compile.options import Options
+from trtdsl.compile.pipeline import resolve
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import choose_profiles
+from trtdsl.compile.staging import build_program
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of, network_of
@@ -20,6 +24,8 @@ from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
+from trtdsl.runtime.cuda import has_gpu
+from trtdsl.runtime.executor import Executor
 
 _NOT_AS_SOURCE = {"greedy", "kernel", "plugin", "raw"}
 
@@ -77,9 +83,25 @@ def engine(net, trial):
         _assert_right_in_turn(lambda feed: built(**feed), net, trial, "The engine")
 
 
-def _engine(net, trial):
-    options = {"verify": False, "specialize": False, "cache": False, "rewrites": trial.rewrites}
-    return net.build_engine(trial.ranges(net), trial.precision, tf32=trial.tf32, **options)
+def verified(net, trial):
+    """What a user gets: an engine that was checked, and built again with caution if need be."""
+    with _engine(net, trial, verify=True) as built:
+        _assert_right_in_turn(lambda feed: built(**feed), net, trial, "The engine")
+
+
+def cautious(net, trial):
+    """The form that few networks need. With no GPU, it is only built."""
+    options = Options(precision=trial.precision, tf32=trial.tf32, rewrites=False, is_cautious=True)
+    with Executor(build_program(*resolve(graph_of(net), trial.ranges(net), options), {})) as built:
+        if has_gpu():
+            _assert_right_in_turn(built.run_to_host, net, trial, "The engine")
+
+
+def _engine(net, trial, verify=False):
+    options = {"verify": verify, "specialize": False, "cache": False, "rewrites": trial.rewrites}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore" if verify else "error", ".*fails on the usual form")
+        return net.build_engine(trial.ranges(net), trial.precision, tf32=trial.tf32, **options)
 
 
 def _assert_right_in_turn(run, net, trial, what):

@@ -49,6 +49,7 @@ def test_passes_saving_and_source(seed):
 @pytest.mark.parametrize("seed", SEEDS[::32])
 def test_builds(seed):
     assert_passes(drawn(seed), "build")
+    assert_passes(drawn(seed), "cautious")
 
 
 @pytest.mark.gpu

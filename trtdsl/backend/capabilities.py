@@ -33,6 +33,7 @@ class Fault(Flag):
     DROPPED_RESULT = auto()
     KERNEL_REUSE = auto()
     SHAPE_CHANGE_LEAK = auto()
+    UNFORESEEN = auto()
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,14 @@ from trtdsl.ops.convolution import Filter
 from trtdsl.ops.products import MatMul
 
 
-def specialised_from(graph: Graph, profile: Profile, precision: Precision) -> int | None:
+def specialised_from(
+    graph: Graph, profile: Profile, precision: Precision, is_cautious: bool = False
+) -> int | None:
     """What each size that varies, other than the batch, must reach. None if no size is safe."""
     if all(all_fixed(x.shape) for x in graph.inputs.values()):
         return 1
-    if any(_is_never_safe(node, precision) for node in graph.layers) or _has_thin_twins(graph):
+    is_unsafe = any(_is_never_safe(node, precision) for node in graph.layers)
+    if is_cautious or is_unsafe or _has_thin_twins(graph):
         return None
     sides = {side for node in graph.layers for side in _sides(node) if not isinstance(side, int)}
     sizes = [size for x in graph.inputs.values() for size in x.shape[1:]]

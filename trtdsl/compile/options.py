@@ -40,6 +40,8 @@ class Options:
     """The layers whose values don't fit FP16. None until they have been looked for."""
     is_plain: bool = False
     """Whether the program must be one plan."""
+    is_cautious: bool = False
+    """Whether to build the slow form that avoids most of TensorRT-RTX's faults."""
     channels_last: Sequence[str] = ()
     """The ports that have that format, in a plan between kernels."""
     example: Mapping[str, Array] | None = field(default=None, compare=False)
@@ -65,7 +67,7 @@ class Options:
         capabilities = self.release.capabilities
         usual = tuple(default_speedups(capabilities, self.precision, graph))
         speedups = self.rewrites if isinstance(self.rewrites, tuple) else usual
-        return Target(self.precision, self.tf32, speedups, capabilities)
+        return Target(self.precision, self.tf32, speedups, capabilities, self.is_cautious)
 
     @property
     def builder_gpu(self) -> Gpu | None:

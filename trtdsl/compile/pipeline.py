@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from trtdsl.arrays import Array
+from trtdsl.backend.capabilities import Fault
 from trtdsl.compile.example import check_example, is_telling
 from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
@@ -15,7 +16,7 @@ from trtdsl.compile.profiles import choose_profiles
 from trtdsl.compile.staging import build_program
 from trtdsl.compile.tuning import tuned_speedups
 from trtdsl.compile.verify import verify
-from trtdsl.errors import NoGpuError, TrtDslError, listing, warn
+from trtdsl.errors import FaultError, NoGpuError, TrtDslError, listing, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.optional import has_torch
 from trtdsl.program.program import Program
@@ -63,10 +64,35 @@ def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Execut
         executor = Executor(Program.of(plan), options.device)
         if verifies:
             verify(executor, graph, options, on_noise=False)
-        return executor
-    executor = Executor(build_program(graph, options, metadata), options.device)
-    if verifies:
-        verify(executor, graph, options)
-    if entry:
-        entry.write(executor.program.plan)
+    else:
+        executor = _past_faults(graph, options, metadata)
+        if entry:
+            entry.write(executor.program.plan)
+    if executor.program.description.is_cautious:
+        warn(
+            f"{options.release} fails on the usual form of this network, so the engine has a "
+            "slower one, with its layers kept apart. Another precision or shape may avoid that."
+        )
+    return executor
+
+
+def _past_faults(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
+    """If the cautious form fails too, the error is that of the usual one."""
+    try:
+        return _checked(graph, options, metadata)
+    except FaultError:
+        if Fault.UNFORESEEN in options.release.capabilities.faults:
+            cautious = dataclasses.replace(options, is_cautious=True, rewrites=())
+            with suppress(TrtDslError):
+                return _checked(graph, cautious, metadata)
+        raise
+
+
+def _checked(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
+    with ExitStack() as failure:
+        program = build_program(graph, options, metadata)
+        executor = failure.enter_context(Executor(program, options.device))
+        if options.verify and options.runs_here:
+            verify(executor, graph, options)
+        failure.pop_all()
     return executor

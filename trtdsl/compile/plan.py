@@ -18,7 +18,7 @@ from trtdsl.compile.options import Options
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import run_builder
-from trtdsl.errors import TrtDslError
+from trtdsl.errors import FaultError, TrtDslError
 from trtdsl.graph.binding import is_named, named_part
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
@@ -78,6 +78,7 @@ def lower(
     lowering.hold_channels_last(options.channels_last)
     if options.refittable:
         lowering.name_weights()
+    least = specialised_from(graph, whole, options.precision, options.is_cautious)
     description = dataclasses.replace(
         description,
         rewrites=fired,
@@ -85,7 +86,7 @@ def lower(
             {(op.name, op.version, op.namespace) for op in ops if isinstance(op, Plugin)}
         ),
         has_loop=any(isinstance(op, Greedy) for op in ops),
-        specialised_from=specialised_from(graph, whole, options.precision),
+        specialised_from=least,
         structure=lowering.structure(graph) if options.refittable else "",
     )
     store_description(release.trt, lowering.net, description)
@@ -99,7 +100,7 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
         plan = _built(lowered, options)
         if not (may_drop and drops_a_result(plan)):
             return Program.of(plan)
-    raise TrtDslError(
+    raise FaultError(
         f"{options.release} leaves a layer's result unwritten in this network, so its engine would "
         "be wrong. Try another precision, fewer outputs, or classic TensorRT."
     )
@@ -123,7 +124,7 @@ def _built(lowered: Lowered, options: Options) -> bytes:
         older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
         advice = f" Update the NVIDIA driver, or: {older}" * is_too_new
         details = quote(errors) + _blame(graph, errors)
-        raise TrtDslError(f"{options.release} failed to build the engine.{advice}{details}")
+        raise FaultError(f"{options.release} failed to build the engine.{advice}{details}")
     return plan
 
 
@@ -199,6 +200,7 @@ def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Des
         str(options.builder_gpu or ""),
         bounds=bounds_of(graph),
         compute_capability="{}.{}".format(*options.target_gpu) if options.target_gpu else None,
+        is_cautious=options.is_cautious,
     )
 
 

@@ -31,6 +31,7 @@ def resolve_like(graph: Graph, old: Executor, options: Options) -> tuple[Graph, 
         tf32=bool(about.tf32),
         rewrites=about.rewrites,
         refittable=True,
+        is_cautious=about.is_cautious,
         tensorrt=kind_of(old.program.plan),
         device=old.device,
     )

@@ -16,7 +16,7 @@ from trtdsl.compile.ranking import cut_of, ranked_outputs, runs_of, tail_of, une
 from trtdsl.compile.samples import evaluate_rounded, sample_inputs, sizes_to_try
 from trtdsl.compile.staging import build_program
 from trtdsl.compile.trials import Trial, Trials
-from trtdsl.errors import TrtDslError, listing, warn
+from trtdsl.errors import FaultError, TrtDslError, listing, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import show
@@ -74,7 +74,7 @@ def poisoned_runs(
     for name in runs[0]:
         if count := _unwritten([run[name] for run in runs]):
             what, blame = _about(source, inputs, name), _blame(executor)
-            raise TrtDslError(f"{what} has {count:,} elements that were never written. {blame}")
+            raise FaultError(f"{what} has {count:,} elements that were never written. {blame}")
     return runs
 
 
@@ -120,7 +120,7 @@ class _Check:
         tails = runs_of(tail, {**trial.inputs, **trunk[0]}, exact, self._options)
         for name, share in unexplained(runs[0], tails, self._tolerance).items():
             what = _about(trial.source, trial.inputs, name)
-            raise TrtDslError(
+            raise FaultError(
                 f"{what} differs from PyTorch's in {share:.0%} of its elements, however ties are "
                 f"broken. {_blame(self._engine)}"
             )
@@ -151,7 +151,7 @@ class _Check:
             problem = f"{what} differs from PyTorch's by {error:.2g}, relatively."
             margin = _ROUNDING_MARGIN * max(1, _ENOUGH / wanted.size)
             if not overflows and error > margin * _error(rounded[name], wanted):
-                raise TrtDslError(f"{problem} {_blame(self._engine)}")
+                raise FaultError(f"{problem} {_blame(self._engine)}")
             yield (
                 f"{problem} Rounding explains it: this network is sensitive to precision. Check it "
                 "on real data, or raise the precision."

@@ -13,6 +13,7 @@ from trtdsl.passes.normalise.sink_transposes import is_channels_last, sink_trans
 from trtdsl.passes.speed import SPEEDUPS, STAGING
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds import apply_workarounds
+from trtdsl.passes.workarounds.barriers import keep_layers_apart
 
 
 @without_collecting()
@@ -22,7 +23,7 @@ def prepare(graph: Graph, target: Target) -> tuple[Graph, list[str]]:
     graph = sink_transposes(graph) if is_channels_last(graph) else graph
     graph = fold_batch_norm(fold_padding(graph))
     graph, fired = _sped_up(graph, set(target.speedups) - set(STAGING))
-    graph = expand(graph)
+    graph = expand(keep_layers_apart(graph) if target.is_cautious else graph)
     graph = graph if target.capabilities.cumulative else expand(sum_in_steps(graph))
     return apply_workarounds(drop_repeated_quantize(graph), target), fired
 

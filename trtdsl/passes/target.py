@@ -13,3 +13,6 @@ class Target:
     tf32: bool = True
     speedups: Collection[str] = ()
     capabilities: Capabilities = RTX_1_6
+    is_cautious: bool = False
+    """For faults that no rule foresees. Most known ones are of layers that share a kernel, of
+    resizes, or of transposed convolutions, so the graph is to have none of these."""

@@ -50,6 +50,8 @@ class Description:
     """The least and greatest value of the first output, if its layers tell."""
     compute_capability: str | None = None
     """The one that TensorRT-RTX was told to build for."""
+    is_cautious: bool = False
+    """Whether it has the slow form, as the usual one met a fault of TensorRT's."""
 
     def as_texts(self) -> tuple[str, list[str]]:
         """The network's name and, if that can't hold it all, the whole in parts.

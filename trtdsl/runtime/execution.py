@@ -8,7 +8,7 @@ from typing import Any
 
 from trtdsl.backend.capabilities import Fault
 from trtdsl.backend.log import errors_logged, quote
-from trtdsl.errors import TrtDslError, warn
+from trtdsl.errors import FaultError, TrtDslError, warn
 from trtdsl.graph.spec import show
 from trtdsl.program.shapes import InputShapes, choose_range
 from trtdsl.runtime.cuda import call, driver
@@ -162,7 +162,7 @@ class PlanExecution(Execution):
     def run_directly(self, addresses: tuple[int, ...]) -> None:
         with self.plan.lock, errors_logged() as errors:
             if not self.enqueue(addresses):
-                raise TrtDslError(f"{self.plan.release} failed to run the engine.{quote(errors)}")
+                raise FaultError(f"{self.plan.release} failed to run the engine.{quote(errors)}")
         if self.plan.kernels:
             self.plan.kernels.have_run(self.shapes)
 

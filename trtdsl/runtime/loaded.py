@@ -12,7 +12,7 @@ from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.plugins import check_cudnn
 from trtdsl.backend.release import release_for
-from trtdsl.errors import TrtDslError
+from trtdsl.errors import FaultError, TrtDslError
 from trtdsl.program.description import Description
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.program import Program
@@ -117,6 +117,7 @@ class LoadedPlan(Loaded):
                 f"{self.release} can't prepare the engine for {self.gpu}. If the GPU is short of "
                 "memory, free some.",
                 errors,
+                FaultError,
             )
         return context
 
@@ -171,8 +172,8 @@ def _is_out_of_memory(errors: list[str]) -> bool:
     return bool(re.search("out.?of.?memory", " ".join(errors), re.IGNORECASE))
 
 
-def _error(message: str, errors: list[str]) -> TrtDslError:
-    return (OutOfMemoryError if _is_out_of_memory(errors) else TrtDslError)(message + quote(errors))
+def _error(message: str, errors: list[str], kind: type[TrtDslError] = TrtDslError) -> TrtDslError:
+    return (OutOfMemoryError if _is_out_of_memory(errors) else kind)(message + quote(errors))
 
 
 def _needs_plugin(name: str) -> str:

@@ -23,7 +23,7 @@ from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
-    Fault.RESIZE: lambda graph, _: expand(avoid_unsafe_resizes(graph)),
+    Fault.RESIZE: lambda graph, target: expand(avoid_unsafe_resizes(graph, target)),
     Fault.CUBIC_CHAIN: lambda graph, _: part_cubic_resizes(graph),
     Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
     Fault.DECONVOLUTION | Fault.BF16_DECONVOLUTION: lambda graph, target: expand(

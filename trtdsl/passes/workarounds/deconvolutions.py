@@ -27,7 +27,7 @@ def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
         is_bf16 = x.dtype == "bfloat16" or (x.dtype, precision) == ("float32", "bf16")
         is_at_risk = op.spatial == 3 or op.groups > 1 or _may_be_short(op, x) or layer.node in fused
         is_at_risk &= Fault.DECONVOLUTION in target.capabilities.faults
-        return by_sub_pixels(op, x) if is_bf16 or is_at_risk else None
+        return by_sub_pixels(op, x) if is_bf16 or is_at_risk or target.is_cautious else None
 
     return convolve(graph)
 

@@ -10,10 +10,11 @@ from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.constants import Constant
 from trtdsl.ops.resampling import Resampling
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
+from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.fusion import is_fusible
 
 
-def avoid_unsafe_resizes(graph: Graph) -> Graph:
+def avoid_unsafe_resizes(graph: Graph, target: Target) -> Graph:
     resizes = [node for node in graph.layers if isinstance(node.op, Resampling)]
     shrunk = {node.inputs[0] for node in resizes if _may_shrink(node)}
 
@@ -21,7 +22,7 @@ def avoid_unsafe_resizes(graph: Graph) -> Graph:
     def gather(resize: Match[Resampling]) -> Replacement:
         (x,) = resize.node.inputs
         is_unsafe = (x in shrunk and _is_shared(graph, x)) or any(map(_subtracts, resize.shape))
-        return resize.op.by_taps(resize.x) if is_unsafe else None
+        return resize.op.by_taps(resize.x) if is_unsafe or target.is_cautious else None
 
     return gather(graph)
 
