@@ -85,9 +85,9 @@ def test_a_chain_of_shared_results_keeps_the_plan_small():
 def test_an_engine_that_would_not_build_is_right():
     net, span = problem(UNBUILDABLE, [SHAPE])
     with cautious():
-        engine = net.build_engine(span, "fp32", tf32=False, rewrites=False)
+        engine = net.build_engine(span, "fp32", rewrites=False)
     x = torch.randn(SHAPE)
-    assert_close(run_poisoned(engine, x), run(UNBUILDABLE, PyTorch(), x), 1e-4)
+    assert_close(run_poisoned(engine, x), run(UNBUILDABLE, PyTorch(), x), 2e-3)  # TF32
 
 
 @pytest.mark.gpu

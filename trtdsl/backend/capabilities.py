@@ -25,6 +25,7 @@ class Fault(Flag):
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()
+    IDLE_POOLING = auto()
     IDLE_VIEW = auto()
     CAST_TO_BOOL = auto()
     DECONVOLUTION = auto()

@@ -66,12 +66,6 @@ class Pool(Op):
         op = dataclasses.replace(self, kernel_size=kernel, stride=stride, padding=padding, **more)
         return apply(op, x.unsqueeze(2)).squeeze(2)
 
-    def as_slice(self, x: Tensor) -> Tensor | None:
-        """TensorRT-RTX can lack a kernel for a volume's windows of one element."""
-        if self.kernel_size != (1, 1, 1):
-            return None
-        return x[(..., *(slice(None, None, step) for step in self.stride))]
-
     def add_layer(self, b: Lowering, x: ITensor, kind: str) -> Any:
         layer = b.net.add_pooling_nd(x, getattr(b.trt.PoolingType, kind), self.kernel_size)
         layer.stride_nd = self.stride
@@ -95,7 +89,7 @@ class MaxPool(Pool, tag="max_pool"):
 
     def expand(self, x: Tensor) -> Tensor | list[Tensor] | None:
         if max(self.dilation) == 1 and not self.return_indices:
-            return self.as_2d(x, dilation=(1, 1)) if x.ndim == 3 else self.as_slice(x)
+            return self.as_2d(x, dilation=(1, 1)) if x.ndim == 3 else None
         pairs = zip(self.padding[::-1], self.end_padding[::-1], strict=True)
         margins, count = [margin for pair in pairs for margin in pair], product(x.shape[2:])
         axes = zip(self.sizes(x.shape[2:]), self.stride, self.reach, self.dilation, strict=True)
@@ -131,8 +125,6 @@ class AvgPool(Pool, tag="avg_pool"):
         return y
 
     def expand(self, x: Tensor) -> Tensor | None:
-        if (y := self.as_slice(x)) is not None:
-            return y / self.divisor_override if self.divisor_override else y
         return self.as_2d(x) if x.ndim == 3 else None
 
     def lower(self, b: Lowering, x: ITensor) -> ITensor:

@@ -14,6 +14,7 @@ from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
 from trtdsl.passes.workarounds.group_norms import avoid_unsafe_group_norms
 from trtdsl.passes.workarounds.idle_permutes import reshape_idle_permutes
+from trtdsl.passes.workarounds.idle_pooling import slice_idle_pooling
 from trtdsl.passes.workarounds.idle_views import copy_idle_views
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
@@ -23,6 +24,7 @@ from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
+    Fault.IDLE_POOLING: lambda graph, _: expand(slice_idle_pooling(graph)),
     Fault.RESIZE: lambda graph, target: expand(avoid_unsafe_resizes(graph, target)),
     Fault.CUBIC_CHAIN: lambda graph, _: part_cubic_resizes(graph),
     Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
