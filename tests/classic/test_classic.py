@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import trtdsl
+from tests.support.distance import relative_error
 from trtdsl import Network, Range, TrtDslError, ops
 from trtdsl.backend.release import find_release
-from trtdsl.compile.difference import difference
 from trtdsl.engine import executor_of
 from trtdsl.vision import Predictor
 
@@ -70,7 +70,8 @@ def test_case(path, tmp_path):
                 dict(zip(engine.inputs, inputs, strict=True)), 0xFF
             )
             results = [named[name] for name in engine.outputs]
-    assert max(difference(*pair) for pair in zip(results, wanted, strict=True)) <= case["tolerance"]
+    for result, due in zip(results, wanted, strict=True):
+        assert relative_error(result, due) <= case["tolerance"]
 
 
 def of_one_layer(function):

@@ -1,12 +1,12 @@
 """Comparing our results with PyTorch's."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from tests.support.distance import relative_error
 from trtdsl import Network
 from trtdsl.arrays import to_numpy
 from trtdsl.backend.capabilities import RTX_1_6
@@ -30,22 +30,6 @@ def listed(results):
     if isinstance(results, list | tuple):
         return [array for item in results for array in listed(item)]
     return [to_numpy(results)]
-
-
-def relative_error(result, expected):
-    """The relative L2 error, or the share of whole numbers that differ.
-
-    It is written apart from trtdsl's own measure, so that a fault there can't pass a test.
-    """
-    assert result.shape == expected.shape
-    if expected.dtype.kind in "biu":
-        return np.count_nonzero(result != expected) / expected.size
-    a, b = (torch.from_numpy(x.astype(np.float64)).flatten() for x in (result, expected))
-    special = ~b.isfinite()
-    if not torch.allclose(a[special], b[special], equal_nan=True):
-        return math.inf
-    wrong, size = (float(x.masked_fill(special, 0).norm()) for x in (a - b, b))
-    return math.inf if math.isnan(wrong) else wrong / max(size, 1e-30)
 
 
 def error(results, expected):
