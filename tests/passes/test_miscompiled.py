@@ -11,6 +11,12 @@ from trtdsl import Range, ops
 
 _CORNERS = "(x[..., 0][:, :, None] - x[..., 0][:, None])"
 _SHRUNK = "F.interpolate({}, (2, 32), mode={!r})".format
+_WIDE = "F.conv2d(x, w(256, 256, 1, 1) / 16, w(256))"
+FLATTENED = [
+    f"{_WIDE} + w(10)",
+    f"(y := F.silu({_WIDE})) * w(12, 1), y",
+    f"F.maximum({_WIDE}.flatten(2).reshape(x.shape), w(256, 1, 10))",
+]
 DROPPING = [
     "(a := x * 2), (b := F.relu6(a)), F.max_pool2d(b, 2), F.relu(b)",
     "F.max_pool2d(a := x * 2, 2), F.conv2d(b := F.sigmoid(a * a), w(8, 8, 3, 3)), b > 0.7,"
@@ -110,6 +116,12 @@ CASES = [
         "fp16",
         [(2, 1, 5, 5), (1, 1, 5, 5), (3, 1, 5, 5)],
     ),
+    (
+        "F.conv1d(x, w(32, 1, 1), w(32), 3), F.conv1d(x[..., ::2], w(32, 1, 3), w(32), 3, 1)",
+        "bf16",
+        [(2, 1, 8), (2, 1, 16)],
+    ),
+    *((code, "fp16", [(2, 256, 12, 10), (1, 256, 12, 10)]) for code in FLATTENED),
     *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
     *(
         (
@@ -162,6 +174,13 @@ def test_a_poolings_indices_keep_the_kernels_source_short():
     code = "F.max_pool3d(F.interpolate(x, None, 2, 'trilinear'), 2, return_indices=True)"
     net, span = problem(code, [(2, 2, 9, 8, 8)])
     assert len(net.build_engine(span, verify=False).plan) < 2e6
+
+
+@pytest.mark.parametrize("code", [*FLATTENED, f"{_WIDE} + w(12, 10)", f"{_WIDE} * w(256, 1, 1)"])
+def test_a_wide_pointwise_convolution_is_no_product_before_a_row_or_a_column(code):
+    net, span = problem(code, [(2, 256, 12, 10)])
+    plan = net.build_engine(span, verify=False).plan
+    assert (b"gemm_from_conv1x1" in plan) == (code not in FLATTENED)
 
 
 def test_a_resize_to_a_sum_with_an_inputs_own_size_builds():

@@ -22,6 +22,7 @@ class Fault(Flag):
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()
     CHANNELS_FIRST_GROUP_NORM = auto()
+    FLATTENED_BROADCAST = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()

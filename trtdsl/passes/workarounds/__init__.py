@@ -11,6 +11,7 @@ from trtdsl.passes.workarounds.attention import unfuse_odd_attention
 from trtdsl.passes.workarounds.casts import compare_with_zero
 from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
+from trtdsl.passes.workarounds.flattened_maps import avoid_flattened_broadcasts
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
 from trtdsl.passes.workarounds.group_norms import avoid_unsafe_group_norms
 from trtdsl.passes.workarounds.idle_permutes import reshape_idle_permutes
@@ -41,6 +42,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
     Fault.IGNORED_TF32_FLAG: without_tf32,
     Fault.KERNEL_REUSE: merge_small_groups,
+    Fault.FLATTENED_BROADCAST: lambda graph, _: avoid_flattened_broadcasts(graph),
     Fault.FUSED_FP32_ADDITION: avoid_unsafe_additions,
 }
 """In the order they run."""

@@ -8,17 +8,16 @@ A grouped one can lack a kernel too, and where sizes vary, can crash the process
 from trtdsl.backend.capabilities import Fault
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.size import Shape
-from trtdsl.graph.tensor import Node, Tensor, node_of
-from trtdsl.ops.activation import Activation
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.convolution import ConvTranspose
-from trtdsl.ops.elementwise import Binary, Unary
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.sub_pixels import by_sub_pixels
 from trtdsl.passes.target import Target
+from trtdsl.passes.workarounds.fusion import before_broadcasts
 
 
 def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
-    fused = _before_broadcasts(graph)
+    fused = before_broadcasts(graph, _is_part_of_a_map)
 
     @rule(Pattern(ConvTranspose))
     def convolve(layer: Match[ConvTranspose]) -> Replacement:
@@ -32,19 +31,7 @@ def avoid_unsafe_deconvolutions(graph: Graph, target: Target) -> Graph:
     return convolve(graph)
 
 
-def _before_broadcasts(graph: Graph) -> set[Node]:
-    """The layers that lead, element by element, to arithmetic with a row, a column or one map."""
-    found: set[Node] = set()
-    for node in reversed(graph.layers):
-        if isinstance(node.op, Activation | Binary | Unary):
-            shape = node.specs[0].shape
-            if node in found or any(_is_part_of_a_map(x.shape, shape) for x in node.inputs):
-                found.update(node_of(x) for x in node.inputs if graph.uses[x] == 1)
-    return found
-
-
 def _is_part_of_a_map(part: Shape, whole: Shape) -> bool:
-    part = (1,) * (len(whole) - len(part)) + part
     return part != whole and any(size != 1 for size in part[2:])
 
 
