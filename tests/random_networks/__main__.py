@@ -42,7 +42,7 @@ class _Help(argparse.RawDescriptionHelpFormatter, argparse.ArgumentDefaultsHelpF
 
 
 def try_seed(seed, worker, options, deadline):
-    """Yields what to count: the kind of network, and the kind of each failure."""
+    """Yields what to count: the kind of network, and of each warning and failure."""
 
     def attempt(function, case, check):
         try:
@@ -61,7 +61,11 @@ def try_seed(seed, worker, options, deadline):
         return
     yield "fixed" if case.trial.is_fixed else "dynamic"
     for check in options.checks:
-        if failure := attempt(failure_of, case, check):
+        failure = attempt(failure_of, case, check)
+        for warning in worker.warnings:
+            print(f"Seed {seed} warns: {warning[:600]}", flush=True)
+            yield f"warned: {kind_of(warning)}"
+        if failure:
             options.out.mkdir(parents=True, exist_ok=True)
             path = options.out / f"{check}_{seed}.py"
             path.write_text(case.program(check, failure))

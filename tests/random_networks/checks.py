@@ -78,15 +78,14 @@ def build(net, trial):
     _assert_right_in_turn(run, net, trial, "The rounded graph")
 
 
-def engine(net, trial):
-    with _engine(net, trial) as built:
+def engine(net, trial, verify=False):
+    with _engine(net, trial, verify) as built:
         _assert_right_in_turn(lambda feed: built(**feed), net, trial, "The engine")
 
 
 def verified(net, trial):
     """What a user gets: an engine that was checked, and built again with caution if need be."""
-    with _engine(net, trial, verify=True) as built:
-        _assert_right_in_turn(lambda feed: built(**feed), net, trial, "The engine")
+    engine(net, trial, verify=True)
 
 
 def cautious(net, trial):
@@ -100,7 +99,7 @@ def cautious(net, trial):
 def _engine(net, trial, verify=False):
     options = {"verify": verify, "specialize": False, "cache": False, "rewrites": trial.rewrites}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore" if verify else "error", ".*fails on the usual form")
+        warnings.filterwarnings("always" if verify else "error", ".*fails on the usual form")
         return net.build_engine(trial.ranges(net), trial.precision, tf32=trial.tf32, **options)
 
 

@@ -21,6 +21,7 @@ from tests.random_networks.shrinking import failure_if_valid, failure_of, shrink
 from tests.random_networks.templates import FOR_REWRITES
 from tests.random_networks.worker import Lost, Worker
 from trtdsl import ops
+from trtdsl.errors import warn
 from trtdsl.graph.op import OPS
 from trtdsl.graph.replay import specialise
 from trtdsl.network import graph_of
@@ -157,6 +158,16 @@ def test_a_worker_may_crash_or_hang():
         worker.call(time.sleep, 60)
     worker.seconds = 60
     assert worker.call(abs, -2) == 2
+    worker.stop()
+
+
+def test_a_worker_hands_on_warnings():
+    worker = Worker(60)
+    for _ in range(2):
+        worker.call(warn, "Mind this.")
+        assert worker.warnings == ["Mind this."]
+    worker.call(abs, 1)
+    assert worker.warnings == []
     worker.stop()
 
 

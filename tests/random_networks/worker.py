@@ -3,8 +3,11 @@
 import multiprocessing
 import signal
 import traceback
+import warnings
 
 import torch
+
+from trtdsl import TrtDslWarning
 
 _CALLS_IN_A_LIFE = 100
 """TensorRT-RTX leaks host memory."""
@@ -20,8 +23,11 @@ class Lost(Exception):
 class Worker:
     def __init__(self, seconds):
         self.seconds, self._process = seconds, None
+        self.warnings = []
+        """trtdsl's, from the last call."""
 
     def call(self, function, *arguments):
+        self.warnings = []
         if self._process is None:
             self._pipe, theirs = _context.Pipe()
             self._process = _context.Process(target=_serve, args=(theirs,), daemon=True)
@@ -33,7 +39,7 @@ class Worker:
             if not self._pipe.poll(self.seconds):
                 self.stop()
                 raise Lost(f"The process hung: for over {self.seconds} s")
-            error, result = self._pipe.recv()
+            error, result, self.warnings = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(5)
             code = self._process.exitcode
@@ -64,6 +70,9 @@ def _serve(pipe):
         except EOFError:
             return
         try:
-            pipe.send((None, function(*arguments)))
+            with warnings.catch_warnings(record=True) as caught:
+                result = function(*arguments)
+            said = [str(each.message) for each in caught if each.category is TrtDslWarning]
+            pipe.send((None, result, said))
         except Exception:
-            pipe.send((traceback.format_exc(), None))
+            pipe.send((traceback.format_exc(), None, []))
