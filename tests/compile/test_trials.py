@@ -73,6 +73,16 @@ def test_a_mask_that_noise_leaves_empty_is_woken_at_every_size(decide, dtype):
         assert len(np.unique(net.evaluate(**trial.inputs))) > 1
 
 
+def test_a_network_of_float16_is_woken():
+    def mask(x):
+        pooled = ops.max_pool2d(ops.conv2d(x, WEIGHTS), 2, return_indices=True)
+        return ops.max_unpool2d(*pooled, 2) > 5
+
+    (trial,), remarks = first_trials(network(mask, (1, 3, 32, 32), dtypes=["float16"]))
+    assert not remarks
+    assert trial.expected["out0"].any()
+
+
 def test_a_threshold_for_data_of_0_to_255_is_reached():
     (trial,), remarks = first_trials(network(lambda x: x > 100, (4, 8)))
     assert not remarks
@@ -83,6 +93,7 @@ def test_a_threshold_for_data_of_0_to_255_is_reached():
     ("function", "said"),
     [
         (lambda x: ops.tanh(x) > 2, "No input was found on which 'out0' has more than one value"),
+        (lambda x: x // 0.5 > 1000, "No input was found on which 'out0' has more than one value"),
         (lambda x: ops.gather(x, 1, (x * 99).to("int64")), "its network fails on noise"),
     ],
 )

@@ -21,6 +21,15 @@ def test_a_wrong_engine_is_refused_unless_verify_is_off():
     assert (net.build_engine(verify=False)(np.ones((2, 8))) == -1).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*Rounding explains it")
+@pytest.mark.filterwarnings("error:.*fails on the usual form")
+def test_a_right_engine_is_not_taken_for_a_wrong_one():
+    network(lambda x: ops.argmax(x, 2), (4, 64, 4096)).build_engine()
+    network(lambda x: ops.gelu(x * 0.5 - 4), (4, 256)).build_engine()
+    net = network(lambda x: ops.silu(x * 3 + 1), (4, 256), dtypes=["float16"])
+    net.build_engine(precision="fp32", tf32=False)
+
+
 def test_an_overflow_that_the_user_chose_names_its_layer():
     up, down = np.full((8, 8, 1, 1), 40_000.0), np.full((8, 8, 1, 1), 1e-4)
     net = network(lambda x: ops.conv2d(ops.conv2d(x, up), down), (1, 8, 16, 16))

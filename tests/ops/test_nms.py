@@ -4,7 +4,7 @@ import torchvision
 
 from tests.support.checks import listed, network
 from trtdsl import Range, ops
-from trtdsl.compile.samples import evaluate_rounded
+from trtdsl.compile.rounding import evaluate_rounded
 from trtdsl.network import graph_of
 from trtdsl.ops.suppression import box_overlaps
 

@@ -101,6 +101,10 @@ class Options:
         return has_gpu() and (not self.compute_capability or self.target_gpu == self._local_gpu)
 
     @property
+    def verifies(self) -> bool:
+        return self.verify and self.runs_here
+
+    @property
     def _local_gpu(self) -> ComputeCapability | None:
         return find_gpu(self.device).capability if has_gpu(self.device) else None
 

@@ -14,7 +14,8 @@ from trtdsl.compile.keys import entry_for
 from trtdsl.compile.options import Options
 from trtdsl.compile.precision import in_fp32, working_type
 from trtdsl.compile.profiles import Profile, envelope
-from trtdsl.compile.samples import evaluate_rounded, part_before, sample_inputs, small_sizes
+from trtdsl.compile.rounding import evaluate_rounded
+from trtdsl.compile.samples import part_before, sample_inputs, small_sizes
 from trtdsl.errors import warn
 from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph

@@ -57,12 +57,11 @@ def resolve(
 
 def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
     """The program comes in its executor, so one that was verified is on the GPU already."""
-    verifies = options.verify and options.runs_here
-    checked_on = (str(find_gpu(options.device)), has_torch()) if verifies else None
+    checked_on = (str(find_gpu(options.device)), has_torch()) if options.verifies else None
     entry = entry_for("engines", graph, options, metadata, checked_on)
     if entry and (plan := entry.read()):
         executor = Executor(Program.of(plan), options.device)
-        if verifies:
+        if options.verifies:
             verify(executor, graph, options, on_noise=False)
     else:
         executor = _past_faults(graph, options, metadata)
@@ -92,7 +91,7 @@ def _checked(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Exe
     with ExitStack() as failure:
         program = build_program(graph, options, metadata)
         executor = failure.enter_context(Executor(program, options.device))
-        if options.verify and options.runs_here:
+        if options.verifies:
             verify(executor, graph, options)
         failure.pop_all()
     return executor

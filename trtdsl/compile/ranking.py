@@ -15,15 +15,13 @@ import numpy as np
 
 from trtdsl.arrays import Array, to_numpy, to_torch
 from trtdsl.compile.options import Options
-from trtdsl.compile.samples import rounded_as
+from trtdsl.compile.rounding import rounded_as
 from trtdsl.graph.apply import apply
 from trtdsl.graph.evaluate import run_layers
 from trtdsl.graph.graph import Graph, Input
 from trtdsl.graph.replay import redo, replay
 from trtdsl.graph.spec import FLOATS
 from trtdsl.graph.tensor import Node, Tensor, index_of, node_of
-from trtdsl.ops.convolution import Filter
-from trtdsl.ops.products import MatMul
 from trtdsl.ops.reduction import TopK
 from trtdsl.ops.selection import Nonzero
 from trtdsl.optional import torch
@@ -112,8 +110,7 @@ def runs_of(
                 return _with_other_ties(node.op, inputs[0], generator)
             y = node.op.reference(*inputs)
             is_rounded = run % 2 and isinstance(y, torch.Tensor)
-            tf32 = options.tf32 and isinstance(node.op, Filter | MatMul)
-            return rounded_as(y, node, options.precision, tf32) if is_rounded else y
+            return rounded_as(y, node, options.precision, options.tf32) if is_rounded else y
 
         values = {}
         for name, x in tail.inputs.items():

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
-from trtdsl.arrays import Array, noise, to_numpy
-from trtdsl.compile.precision import working_type
+from trtdsl.arrays import Array, noise
 from trtdsl.compile.profiles import Profile
 from trtdsl.errors import TrtDslError
 from trtdsl.graph.binding import named_part
 from trtdsl.graph.conditions import workable_sizes
-from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import dims
 from trtdsl.graph.tensor import Node, node_of
-from trtdsl.optional import torch
 
 _FEW_LAYERS, _FEW_ELEMENTS = 32, 2**24
 
@@ -93,27 +89,3 @@ def part_before(graph: Graph, stops: Callable[[Node], bool]) -> Graph | None:
     ends = [*graph.outputs.values(), *(x for n in graph.layers if n in cut for x in n.inputs)]
     kept = [x for x in dict.fromkeys(ends) if node_of(x) not in cut and node_of(x).inputs]
     return Graph.of(graph.inputs, {str(n): x for n, x in enumerate(kept)}) if kept else None
-
-
-def evaluate_rounded(
-    graph: Graph, inputs: Mapping[str, Any], precision: Any, tf32: bool = False
-) -> tuple[dict[str, Array], list[Node]]:
-    """The reference with each result rounded as in an engine, and the layers that overflow."""
-    overflows: list[Node] = []
-
-    def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
-        y = rounded_as(x, node, precision, tf32)
-        if y is not x and (y.isinf() & x.isfinite()).any():
-            overflows.append(node)
-        return y
-
-    return {k: to_numpy(v) for k, v in evaluate(graph, inputs, rounded).items()}, overflows
-
-
-def rounded_as(x: torch.Tensor, node: Node, precision: Any, tf32: bool) -> torch.Tensor:
-    """A layer's result, as an engine would hold it."""
-    if x.dtype != torch.float32:
-        return x
-    if (dtype := working_type(node, precision)) == "float32":
-        return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if tf32 else x
-    return x.to(getattr(torch, dtype)).float()

@@ -9,11 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from trtdsl.arrays import Array
-from trtdsl.compile.difference import difference, usual_tolerance
+from trtdsl.compile.difference import error_of, usual_tolerance
 from trtdsl.compile.options import Options
 from trtdsl.compile.progress import showing
 from trtdsl.compile.ranking import cut_of, ranked_outputs, runs_of, tail_of, unexplained
-from trtdsl.compile.samples import evaluate_rounded, sample_inputs, sizes_to_try
+from trtdsl.compile.rounding import Rounding
+from trtdsl.compile.samples import sample_inputs, sizes_to_try
 from trtdsl.compile.staging import build_program
 from trtdsl.compile.trials import Trial, Trials
 from trtdsl.errors import FaultError, TrtDslError, listing, warn
@@ -25,10 +26,6 @@ from trtdsl.optional import has_torch
 from trtdsl.runtime.executor import Executor
 
 _POISONS = (0xFF, 0x7B)
-_ROUNDING_MARGIN = 8
-"""How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
-_ENOUGH = 32
-"""Fewer elements than that may all be near a threshold, or be rounded well by chance."""
 _FAULT = (
     "That is a fault in TensorRT or trtdsl, not rounding. Try another precision or shape, and "
     "please report it. verify=False returns the engine anyway."
@@ -134,23 +131,19 @@ class _Check:
     def _compare(
         self, trial: Trial, runs: Sequence[Mapping[str, Array]], names: Sequence[str]
     ) -> Iterator[str]:
-        precision, simulated = self._options.precision, None
+        precision, rounding = self._options.precision, Rounding(trial, self._options)
         for name in names:
             what, wanted = _about(trial.source, trial.inputs, name), trial.expected[name]
-            if (error := max(_error(run[name], wanted) for run in runs)) <= self._tolerance:
+            if (error := max(error_of(run[name], wanted) for run in runs)) <= self._tolerance:
                 continue
-            rounded, overflows = simulated = simulated or evaluate_rounded(
-                trial.graph, trial.inputs, precision, self._options.tf32
-            )
-            if overflows and not trial.is_spare:
+            if (overflows := rounding.overflows) and not trial.is_spare:
                 raise TrtDslError(
                     f"{what} is wrong, because the layer {overflows[0].name!r} overflows "
                     f'{precision}. Build with precision="bf16" or "fp32", or keep those '
                     f"layers in FP32 with Network.with_precision.\n  at {overflows[0].source}"
                 )
             problem = f"{what} differs from PyTorch's by {error:.2g}, relatively."
-            margin = _ROUNDING_MARGIN * max(1, _ENOUGH / wanted.size)
-            if not overflows and error > margin * _error(rounded[name], wanted):
+            if not (overflows or rounding.explains(name, error)):
                 raise FaultError(f"{problem} {_blame(self._engine)}")
             yield (
                 f"{problem} Rounding explains it: this network is sensitive to precision. Check it "
@@ -165,16 +158,6 @@ def _blame(executor: Executor) -> str:
         f"Check that the kernel {listing(kernels)} does just what its plain form does, and that "
         "its grid covers every element. verify=False returns the engine anyway."
     )
-
-
-def _error(result: Array, expected: Array) -> float:
-    """A mask is also wrong if most of its foreground is, however small a part that is."""
-    error = difference(result, expected)
-    if expected.dtype.kind not in "biu" or not 0 < error < 1:
-        return error
-    if (is_rare := expected != np.median(expected.astype(np.int64))).sum() < _ENOUGH:
-        return error
-    return max(error, difference(result[is_rare], expected[is_rare]) - 0.5)
 
 
 def _about(source: str, inputs: Mapping[str, Array], output: str) -> str:

@@ -58,11 +58,14 @@ def awakened(graph: Graph, inputs: Mapping[str, Array], flat: list[str]) -> dict
     ends = {name: (float(x.min()), float(x.max())) for name, x in free.items()}
     gates: dict[Node, int] = {}
     for _ in range(_MOST_STEPS):
-        with torch.inference_mode(False), torch.enable_grad():
-            free = {name: x.detach().clone().requires_grad_() for name, x in free.items()}
-            if not (shortfalls := _shortfalls(graph, {**inputs, **free}, gates)):
-                break
-            slopes = torch.autograd.grad(shortfalls, list(free.values()), allow_unused=True)
+        try:
+            with torch.inference_mode(False), torch.enable_grad():
+                free = {name: x.detach().clone().requires_grad_() for name, x in free.items()}
+                if not (shortfalls := _shortfalls(graph, {**inputs, **free}, gates)):
+                    break
+                slopes = torch.autograd.grad(shortfalls, list(free.values()), allow_unused=True)
+        except RuntimeError:  # a layer has no gradient, so the caller says that the output is flat
+            return dict(inputs)
         for (name, x), slope in zip(free.items(), slopes, strict=True):
             if slope is not None:
                 low, high = ends[name]
@@ -111,10 +114,10 @@ def _shortfalls(
                     found.append(least.mean())
         return y
 
-    values = {
-        x: to_torch(value) if isinstance(value := inputs[name], np.ndarray) else value
-        for name, x in graph.inputs.items()
-    }
+    values = {}
+    for name, x in graph.inputs.items():
+        value = to_torch(given) if isinstance(given := inputs[name], np.ndarray) else given
+        values[x] = value.to(getattr(torch, x.dtype)) if x.dtype in FLOATS else value
     run_layers(graph, values, step)
     return found
 

@@ -1,0 +1,129 @@
+"""What an engine's rounding does to the reference's results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+from trtdsl.arrays import Array, to_numpy
+from trtdsl.compile.difference import error_of
+from trtdsl.compile.options import Options
+from trtdsl.compile.precision import working_type
+from trtdsl.compile.samples import elements_of
+from trtdsl.compile.trials import Trial
+from trtdsl.graph.evaluate import evaluate
+from trtdsl.graph.graph import Graph
+from trtdsl.graph.spec import Precision, as_dtype
+from trtdsl.graph.tensor import Node
+from trtdsl.ops.convolution import Filter
+from trtdsl.ops.normalisation import Norm
+from trtdsl.ops.products import MatMul
+from trtdsl.optional import torch
+from trtdsl.passes.normalise.expand import expand
+
+_MARGIN = 8
+"""How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
+_DITHERED_MARGIN = 1.5
+"""The same margin, as the dithered runs have some 5.5 times the error."""
+_MOST_RUNS, _MOST_ELEMENTS = 16, 2**28
+"""A large network gets fewer dithered runs: with those elements in all its tensors, one."""
+_DITHERED_BITS = {"bfloat16": 6, "float16": 9, "float32": 19}
+"""Two fewer than the type has. For FP32, than a GPU's approximate functions give."""
+
+
+class Rounding:
+    """Simulates it for a trial, once that is asked for."""
+
+    def __init__(self, trial: Trial, options: Options) -> None:
+        self._trial, self._kind = trial, (options.precision, options.tf32)
+
+    @property
+    def overflows(self) -> list[Node]:
+        return self._rounded[1]
+
+    def explains(self, name: str, error: float) -> bool:
+        """Whether a right engine can have that error in that output."""
+        trial = self._trial
+        if error <= _MARGIN * error_of(self._rounded[0][name], trial.expected[name]):
+            return True
+        # The steps of each operator are held to their own result, so a wrong one explains nothing.
+        steps = expand(Graph.of(trial.graph.inputs, {name: trial.graph.outputs[name]}))
+        exact = to_numpy(evaluate(steps, trial.inputs)[name])
+        # What rounding changes wholly is the residue of a cancellation, and can have any size.
+        least = min(error, 1) / _DITHERED_MARGIN
+        runs = _dithered_runs(steps, trial.inputs, *self._kind)
+        return math.isfinite(error) and any(error_of(run[name], exact) >= least for run in runs)
+
+    @cached_property
+    def _rounded(self) -> tuple[dict[str, Array], list[Node]]:
+        return evaluate_rounded(self._trial.graph, self._trial.inputs, *self._kind)
+
+
+def evaluate_rounded(
+    graph: Graph, inputs: Mapping[str, Any], precision: Precision, tf32: bool = False
+) -> tuple[dict[str, Array], list[Node]]:
+    """The reference, rounded wherever a layer reads or writes, and the layers that overflow."""
+    overflows: list[Node] = []
+
+    def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
+        y = rounded_as(x, node, precision, tf32) if node.inputs else x
+        if y is not x and (y.isinf() & x.isfinite()).any():
+            overflows.append(node)
+        return y
+
+    return {k: to_numpy(v) for k, v in evaluate(graph, inputs, rounded, rounded).items()}, overflows
+
+
+def rounded_as(x: torch.Tensor, node: Node, precision: Precision, tf32: bool) -> torch.Tensor:
+    """As that layer of an engine would hold it."""
+    if x.dtype != torch.float32:
+        return x
+    if (dtype := working_type(node, precision)) != "float32":
+        return x.to(getattr(torch, dtype)).float()
+    return (x.view(torch.int32) & -(1 << 13)).view(x.dtype) if tf32 and _multiplies(node) else x
+
+
+def _dithered_runs(
+    graph: Graph, inputs: Mapping[str, Array], precision: Precision, tf32: bool
+) -> Iterator[dict[str, Array]]:
+    """The reference with fewer bits than the engine has, and results rounded up or down at random.
+
+    An engine's rounding differs from `evaluate_rounded`'s, so near a tie or a threshold it may fall
+    the other way. A copy stays equal to its source, so `max_pool2d(x) == x` still finds the peaks.
+    """
+    generator = torch.Generator().manual_seed(0)
+
+    def rounded(node: Node, x: torch.Tensor, dither: torch.Tensor) -> torch.Tensor:
+        if not (node.inputs and x.is_floating_point()):
+            return x
+        types = [as_dtype(x.dtype), working_type(node, precision)]
+        types += ["float16"] * (tf32 and _multiplies(node))  # which has TF32's bits
+        steps = 2 ** min(_DITHERED_BITS[each] for each in types)
+        fraction, exponent = torch.frexp(x.float())
+        low = (fraction * steps).floor()
+        y = torch.ldexp((low + (fraction * steps - low > dither)) / steps, exponent)
+        return torch.where(x == x.round(), x, y.to(x.dtype))  # indices must stay whole
+
+    def write(node: Node, x: torch.Tensor) -> torch.Tensor:
+        return rounded(node, x, torch.rand(x.shape, generator=generator))
+
+    def read(dither: torch.Tensor, node: Node, x: torch.Tensor) -> torch.Tensor:
+        x = rounded(node, x, dither)
+        if isinstance(node.op, Norm):  # of a flat map, it magnifies the error of its own mean
+            noise = torch.randn(x.shape, generator=generator) * torch.finfo(x.dtype).eps
+            return (x * (1 + noise)).to(x.dtype)
+        return x
+
+    count = min(math.ceil(_MOST_ELEMENTS / elements_of(graph)), _MOST_RUNS)
+    for dither in torch.rand(count, generator=generator):
+        with suppress(IndexError, RuntimeError):  # a computed index has left its range
+            results = evaluate(graph, inputs, write, partial(read, dither))
+            yield {name: to_numpy(x) for name, x in results.items()}
+
+
+def _multiplies(node: Node) -> bool:
+    """Whether TF32 applies to it."""
+    return isinstance(node.op, Filter | MatMul)
