@@ -26,12 +26,12 @@ from trtdsl.passes.normalise.expand import expand
 
 _MARGIN = 8
 """How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
-_DITHERED_MARGIN = 1.5
-"""The same margin, as the dithered runs have some 5.5 times the error."""
+_DITHERED_MARGIN = 1.75
+"""The same margin, as the dithered runs have some 4.5 times the error."""
 _MOST_RUNS, _MOST_ELEMENTS = 16, 2**28
 """A large network gets fewer dithered runs: with those elements in all its tensors, one."""
-_DITHERED_BITS = {"bfloat16": 6, "float16": 9, "float32": 19}
-"""Two fewer than the type has. For FP32, than a GPU's approximate functions give."""
+_DITHERED_BITS = {"bfloat16": 7, "float16": 10, "float32": 20}
+"""One fewer than the type has. For FP32, than a GPU's approximate functions give."""
 
 
 class Rounding:
@@ -89,7 +89,7 @@ def rounded_as(x: torch.Tensor, node: Node, precision: Precision, tf32: bool) ->
 def _dithered_runs(
     graph: Graph, inputs: Mapping[str, Array], precision: Precision, tf32: bool
 ) -> Iterator[dict[str, Array]]:
-    """The reference with fewer bits than the engine has, and results rounded up or down at random.
+    """The reference with fewer bits than the engine has, and noise in the last one of each result.
 
     An engine's rounding differs from `evaluate_rounded`'s, so near a tie or a threshold it may fall
     the other way. A copy stays equal to its source, so `max_pool2d(x) == x` still finds the peaks.
@@ -103,12 +103,13 @@ def _dithered_runs(
         types += ["float16"] * (tf32 and _multiplies(node))  # which has TF32's bits
         steps = 2 ** min(_DITHERED_BITS[each] for each in types)
         fraction, exponent = torch.frexp(x.float())
-        low = (fraction * steps).floor()
-        y = torch.ldexp((low + (fraction * steps - low > dither)) / steps, exponent)
-        return torch.where(x == x.round(), x, y.to(x.dtype))  # indices must stay whole
+        places = fraction * steps
+        y = torch.ldexp((places + dither).round() / steps, exponent).to(x.dtype)
+        is_exact = (places == places.round()) | (x == x.round())  # indices must stay whole
+        return torch.where(is_exact, x, y)
 
     def write(node: Node, x: torch.Tensor) -> torch.Tensor:
-        return rounded(node, x, torch.rand(x.shape, generator=generator))
+        return rounded(node, x, torch.rand(x.shape, generator=generator) * 2 - 1)
 
     def read(dither: torch.Tensor, node: Node, x: torch.Tensor) -> torch.Tensor:
         x = rounded(node, x, dither)
@@ -118,7 +119,7 @@ def _dithered_runs(
         return x
 
     count = min(math.ceil(_MOST_ELEMENTS / elements_of(graph)), _MOST_RUNS)
-    for dither in torch.rand(count, generator=generator):
+    for dither in torch.rand(count, generator=generator) - 0.5:
         with suppress(IndexError, RuntimeError):  # a computed index has left its range
             results = evaluate(graph, inputs, write, partial(read, dither))
             yield {name: to_numpy(x) for name, x in results.items()}
