@@ -23,6 +23,7 @@ from trtdsl.ops.normalisation import Norm
 from trtdsl.ops.products import MatMul
 from trtdsl.optional import torch
 from trtdsl.passes.normalise.expand import expand
+from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
 
 _MARGIN = 8
 """How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
@@ -50,7 +51,8 @@ class Rounding:
         if error <= _MARGIN * error_of(self._rounded[0][name], trial.expected[name]):
             return True
         # The steps of each operator are held to their own result, so a wrong one explains nothing.
-        steps = expand(Graph.of(trial.graph.inputs, {name: trial.graph.outputs[name]}))
+        part = Graph.of(trial.graph.inputs, {name: trial.graph.outputs[name]})
+        steps = expand(fold_batch_norm(part))
         exact = to_numpy(evaluate(steps, trial.inputs)[name])
         # What rounding changes wholly is the residue of a cancellation, and can have any size.
         least = min(error, 1) / _DITHERED_MARGIN
