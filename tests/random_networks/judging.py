@@ -94,7 +94,8 @@ def _noisy(seed, sign, dtype):
         is_spared = seed % 2 and torch.rand((), generator=generator) < 0.5
         if is_spared or not x.is_floating_point():
             return x
-        noise = torch.randn(x.shape, generator=generator) * sign * _NOISE * ROUNDING[dtype]
+        shape = () if seed % 4 == 2 else x.shape  # equal elements are rounded alike, all at once
+        noise = torch.randn(shape, generator=generator) * sign * _NOISE * ROUNDING[dtype]
         if node.op.kind in _EXACT_IF_IT_FITS.split() and x.to(narrow).eq(x).all():
             return x
         y = (x + noise * _scale(x.float())).to(x.dtype)
