@@ -16,13 +16,13 @@ from trtdsl.network import graph_of
 WEIGHTS = torch.randn(8, 8, 3, 3, generator=torch.Generator().manual_seed(0)) / 8
 
 
-def is_explained(function, x, result, **options):
+def is_explained(function, x, result, is_spare=False, **options):
     """The result must be too far off for the usual tolerance."""
     net, options = network(function, x.shape), Options(**options)
     wanted = net.evaluate(x.numpy())
     error = error_of(result.numpy().astype(wanted.dtype), wanted)
     assert error > usual_tolerance(graph_of(net), options)
-    trial = Trial(graph_of(net), {"x": x.numpy()}, {"out0": wanted})
+    trial = Trial(graph_of(net), {"x": x.numpy()}, {"out0": wanted}, is_spare=is_spare)
     return Rounding(trial, options).explains("out0", error)
 
 
@@ -56,6 +56,23 @@ def test_the_residue_of_a_flat_map_can_have_any_size_but_must_be_finite():
 def test_a_lone_element_has_no_residue():
     net = network(lambda x: ops.group_norm(x, 8), (2, 8, 1))
     assert not net.evaluate(torch.randn(2, 8, 1).numpy()).any()
+
+
+def test_a_threshold_on_a_saturated_function():
+    x = torch.linspace(-255, 255, 64)[None]
+    result = F.relu(x) + torch.log(1 + torch.exp(-x.abs())) > 0
+    assert is_explained(lambda x: ops.softplus(x) > 0, x, result, is_spare=True, precision="fp32")
+    assert not is_explained(lambda x: ops.softplus(x) > 0, x, result, precision="fp32")
+
+
+def test_a_resize_that_takes_other_pixels_is_not_explained():
+    def shrunk(x):
+        return ops.interpolate(x, (6, 10)) + x.mean()
+
+    x = torch.randn(1, 2, 20, 14)
+    result = F.interpolate(x, (6, 10)) + x.mean()
+    result[..., 3, :] = F.interpolate(x[..., 9:10, :], (1, 10))[..., 0, :] + x.mean()
+    assert not is_explained(shrunk, x, result)
 
 
 def test_peaks_that_an_engine_loses_are_not_explained():

@@ -20,10 +20,11 @@ from trtdsl.graph.spec import Precision, as_dtype
 from trtdsl.graph.tensor import Node
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.normalisation import Norm
+from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.ops.products import MatMul
 from trtdsl.optional import torch
-from trtdsl.passes.normalise.expand import expand
-from trtdsl.passes.normalise.fold_batch_norm import fold_batch_norm
+from trtdsl.passes import prepare
+from trtdsl.passes.normalise.plain_forms import plain_forms
 
 _MARGIN = 8
 """How much worse than the simulated rounding an engine's may be: it adds up in FP16 too."""
@@ -39,7 +40,8 @@ class Rounding:
     """Simulates it for a trial, once that is asked for."""
 
     def __init__(self, trial: Trial, options: Options) -> None:
-        self._trial, self._kind = trial, (options.precision, options.tf32)
+        self._trial, self._options = trial, options
+        self._kind = options.precision, options.tf32
 
     @property
     def overflows(self) -> list[Node]:
@@ -50,10 +52,13 @@ class Rounding:
         trial = self._trial
         if error <= _MARGIN * error_of(self._rounded[0][name], trial.expected[name]):
             return True
-        # The steps of each operator are held to their own result, so a wrong one explains nothing.
         part = Graph.of(trial.graph.inputs, {name: trial.graph.outputs[name]})
-        steps = expand(fold_batch_norm(part))
-        exact = to_numpy(evaluate(steps, trial.inputs)[name])
+        part = plain_forms(part, lambda op: isinstance(op, Plugin) and op.has_plain_form)
+        steps, _ = prepare(part, self._options.target_for(trial.graph))
+        # The engine's steps are held to their own result, so that a wrong one explains nothing. But
+        # on large noise they saturate, where PyTorch may leave 1e-30 for a threshold to see.
+        exact = trial.expected[name]
+        exact = exact if trial.is_large_noise else to_numpy(evaluate(steps, trial.inputs)[name])
         # What rounding changes wholly is the residue of a cancellation, and can have any size.
         least = min(error, 1) / _DITHERED_MARGIN
         runs = _dithered_runs(steps, trial.inputs, *self._kind)
@@ -96,10 +101,11 @@ def _dithered_runs(
     An engine's rounding differs from `evaluate_rounded`'s, so near a tie or a threshold it may fall
     the other way. A copy stays equal to its source, so `max_pool2d(x) == x` still finds the peaks.
     """
-    generator = torch.Generator().manual_seed(0)
+    generator, sources = torch.Generator().manual_seed(0), set(graph.inputs.values())
+    varying = {n.name for n in graph.downstream(lambda n: not sources.isdisjoint(n.inputs))}
 
     def rounded(node: Node, x: torch.Tensor, dither: torch.Tensor) -> torch.Tensor:
-        if not (node.inputs and x.is_floating_point()):
+        if not (node.name in varying and x.is_floating_point()):  # a resize's taps are exact
             return x
         types = [as_dtype(x.dtype), working_type(node, precision)]
         types += ["float16"] * (tf32 and _multiplies(node))  # which has TF32's bits

@@ -33,6 +33,11 @@ class Trial:
     is_spare: bool = False
     """Whether it is so unlike real data that rounding and overflow don't matter."""
 
+    @property
+    def is_large_noise(self) -> bool:
+        floats = (x for x in self.inputs.values() if x.dtype.kind not in "biu")
+        return self.is_spare and any(np.abs(x).max() > 1 for x in floats)
+
 
 class Trials:
     def __init__(self, graph: Graph, cut: Mapping[str, Tensor], options: Options) -> None:
