@@ -21,6 +21,7 @@ DROPPING = [
     "(a := x * 2), (b := F.relu6(a)), F.max_pool2d(b, 2), F.relu(b)",
     "F.max_pool2d(a := x * 2, 2), F.conv2d(b := F.sigmoid(a * a), w(8, 8, 3, 3)), b > 0.7,"
     " F.conv2d(F.tanh(b), w(8, 8, 3, 3))",
+    "(y := F.conv2d(x, w(8, 8, 3, 3))), F.cat([y[:, :2], y[:, 2:]], 1)",
 ]
 CASES = [
     (f"F.avg_pool2d(x, 2) + {_SHRUNK('x', 'bilinear')}", "fp16", [(4, 3, 5, 64), (1, 3, 5, 64)]),
@@ -129,6 +130,7 @@ CASES = [
     ),
     *((code, "fp16", [(2, 256, 12, 10), (1, 256, 12, 10)]) for code in FLATTENED),
     *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
+    ("(y := F.sigmoid(x)), F.interpolate(y, None, 1, 'bilinear')", "fp32", [(2, 8, 8, 8)]),
     *(
         (
             f"F.cat([F.conv2d(y := F.{act}(F.conv2d(x, w(32, 8, 3, 3))), w(16, 32, 3, 3),"

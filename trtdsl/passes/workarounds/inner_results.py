@@ -1,7 +1,8 @@
-"""A workaround for a TensorRT-RTX fault: a fused kernel can leave one of its results unwritten.
+"""A workaround for a TensorRT-RTX fault: a result can be left unwritten.
 
-That result is one which the kernel also goes on from. So what leaves a kernel becomes a copy, by
-a gather, that nothing else reads. Only a network whose plan shows the fault needs this.
+It is one which a fused kernel also goes on from, or an output that turns out to be another one. So
+what leaves a kernel becomes a copy, by a gather, that nothing else reads. Only a network whose plan
+shows the fault needs this.
 """
 
 from collections.abc import Sequence
@@ -17,12 +18,14 @@ from trtdsl.passes.workarounds.fusion import is_fusible, unfused
 
 
 def copy_inner_results(graph: Graph) -> Graph:
-    def handed_on(old: Tensor, new: Tensor) -> Tensor:
-        node = node_of(old)
-        if graph.uses[old] < 2 or not (node.inputs and old.ndim and is_fusible(node)):
+    def copied(old: Tensor, new: Tensor) -> Tensor:
+        if not ((node := node_of(old)).inputs and old.ndim):
             return new
         with in_place_of(node), scope(precision="fp32" if node.op.needs_fp32 else None):
             return unfused(new)
+
+    def handed_on(old: Tensor, new: Tensor) -> Tensor:
+        return copied(old, new) if graph.uses[old] > 1 and is_fusible(node_of(old)) else new
 
     def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not isinstance(node.op, Activation | Binary | Cast | Unary | Where):
@@ -32,5 +35,5 @@ def copy_inner_results(graph: Graph) -> Graph:
     new = replay(graph, visit)
     return Graph.of(
         {name: new[x] for name, x in graph.inputs.items()},
-        {name: handed_on(x, new[x]) for name, x in graph.outputs.items()},
+        {name: copied(x, new[x]) for name, x in graph.outputs.items()},
     )
