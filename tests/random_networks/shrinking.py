@@ -35,7 +35,7 @@ def kind_of(failure):
     if failure.startswith("The "):
         return re.sub(r"\[.*?\]", "", failure.partition(":")[0])
     text = " ".join(line for line in failure.splitlines()[:2] if not line.startswith("  at "))
-    return re.sub(r"'[^']*'|\[.*?\]|\{.*?\}|\(.*?\)|\d+", "", text)[:200]
+    return re.sub(r"\B'[^']*'|\[.*?\]|\{.*?\}|\(.*?\)|\d+", "", text)[:200]
 
 
 def shrink(case, failure, attempt, seconds):
