@@ -48,8 +48,7 @@ def ranked_outputs(graph: Graph) -> list[str]:
 
 def cut_of(graph: Graph) -> dict[str, Tensor]:
     """The last floats before each ranking that are worked out from the inputs."""
-    ranked, sources = ranked_layers(graph), set(graph.inputs.values())
-    varying = graph.downstream(lambda node: not sources.isdisjoint(node.inputs))
+    ranked, varying = ranked_layers(graph), graph.varying
     tail, cut = set(ranked), {}
     for node in reversed(graph.layers):
         for x in node.inputs if node in tail else ():

@@ -41,7 +41,6 @@ class Rounding:
 
     def __init__(self, trial: Trial, options: Options) -> None:
         self._trial, self._options = trial, options
-        self._kind = options.precision, options.tf32
 
     @property
     def overflows(self) -> list[Node]:
@@ -61,12 +60,13 @@ class Rounding:
         exact = exact if trial.is_large_noise else to_numpy(evaluate(steps, trial.inputs)[name])
         # What rounding changes wholly is the residue of a cancellation, and can have any size.
         least = min(error, 1) / _DITHERED_MARGIN
-        runs = _dithered_runs(steps, trial.inputs, *self._kind)
+        runs = _dithered_runs(steps, trial.inputs, self._options)
         return math.isfinite(error) and any(error_of(run[name], exact) >= least for run in runs)
 
     @cached_property
     def _rounded(self) -> tuple[dict[str, Array], list[Node]]:
-        return evaluate_rounded(self._trial.graph, self._trial.inputs, *self._kind)
+        trial, options = self._trial, self._options
+        return evaluate_rounded(trial.graph, trial.inputs, options.precision, options.tf32)
 
 
 def evaluate_rounded(
@@ -94,21 +94,20 @@ def rounded_as(x: torch.Tensor, node: Node, precision: Precision, tf32: bool) ->
 
 
 def _dithered_runs(
-    graph: Graph, inputs: Mapping[str, Array], precision: Precision, tf32: bool
+    graph: Graph, inputs: Mapping[str, Array], options: Options
 ) -> Iterator[dict[str, Array]]:
     """The reference with fewer bits than the engine has, and noise in the last one of each result.
 
     An engine's rounding differs from `evaluate_rounded`'s, so near a tie or a threshold it may fall
     the other way. A copy stays equal to its source, so `max_pool2d(x) == x` still finds the peaks.
     """
-    generator, sources = torch.Generator().manual_seed(0), set(graph.inputs.values())
-    varying = {n.name for n in graph.downstream(lambda n: not sources.isdisjoint(n.inputs))}
+    generator, varying = torch.Generator().manual_seed(0), {node.name for node in graph.varying}
 
     def rounded(node: Node, x: torch.Tensor, dither: torch.Tensor) -> torch.Tensor:
         if not (node.name in varying and x.is_floating_point()):  # a resize's taps are exact
             return x
-        types = [as_dtype(x.dtype), working_type(node, precision)]
-        types += ["float16"] * (tf32 and _multiplies(node))  # which has TF32's bits
+        types = [as_dtype(x.dtype), working_type(node, options.precision)]
+        types += ["float16"] * (options.tf32 and _multiplies(node))  # which has TF32's bits
         steps = 2 ** min(_DITHERED_BITS[each] for each in types)
         fraction, exponent = torch.frexp(x.float())
         places = fraction * steps

@@ -91,6 +91,12 @@ class Graph:
     def conditions(self) -> set[Condition]:
         return {condition for node in self.nodes for condition in node.conditions}
 
+    @cached_property
+    def varying(self) -> set[Node]:
+        """The layers that follow from the inputs, and not from constants alone."""
+        sources = set(self.inputs.values())
+        return self.downstream(lambda node: not sources.isdisjoint(node.inputs))
+
     def downstream(self, starts: Callable[[Node], bool]) -> set[Node]:
         """The layers that `starts` picks, and all that follow from them."""
         found: set[Node] = set()

@@ -45,20 +45,13 @@ def is_channels_last(graph: Graph) -> bool:
 
 
 def _cost(graph: Graph) -> tuple[int, int]:
-    varying, outputs = _varying(graph), set(graph.outputs.values())
+    outputs = set(graph.outputs.values())
     are_inner = [
         not isinstance(node_of(node.inputs[0]).op, Input) and node.outputs[0] not in outputs
         for node in graph.layers
-        if isinstance(node.op, Permute) and node in varying
+        if isinstance(node.op, Permute) and node in graph.varying
     ]
     return len(are_inner), sum(are_inner)
-
-
-def _varying(graph: Graph) -> set[Node]:
-    sources = set(graph.inputs.values())
-    return graph.downstream(lambda node: not sources.isdisjoint(node.inputs)) | {
-        node_of(x) for x in sources
-    }
 
 
 def _dims(op: Permute) -> Order:
@@ -78,7 +71,7 @@ class _Held(NamedTuple):
 
 class _Sinking:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._varying = graph, _varying(graph)
+        self._graph, self._varying = graph, graph.varying | set(map(node_of, graph.inputs.values()))
         self._held = {x: _Held(x, _plain(x)) for x in graph.inputs.values()}
         self._made: dict[tuple[object, ...], Tensor] = {}
         self._ahead = self._orders_ahead()
