@@ -1,6 +1,8 @@
 """A process that makes calls for this one, and that may crash or hang without harm."""
 
+import faulthandler
 import multiprocessing
+import os
 import signal
 import traceback
 import warnings
@@ -37,6 +39,8 @@ class Worker:
         try:
             self._pipe.send((function, arguments))
             if not self._pipe.poll(self.seconds):
+                os.kill(self._process.pid, signal.SIGUSR1)
+                self._process.join(1)
                 self.stop()
                 raise Lost(f"The process hung: for over {self.seconds} s")
             error, result, self.warnings = self._pipe.recv()
@@ -64,6 +68,7 @@ class Worker:
 def _serve(pipe):
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    faulthandler.register(signal.SIGUSR1, chain=True)  # shows where it hangs, and ends it
     while True:
         try:
             function, arguments = pipe.recv()
