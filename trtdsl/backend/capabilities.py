@@ -17,7 +17,7 @@ _BLACKWELL_IN_RACKS = ((10, 0), (10, 3), (11, 0))
 class Fault(Flag):
     IGNORED_TF32_FLAG = auto()
     RESIZE = auto()
-    CUBIC_CHAIN = auto()
+    NESTED_TAPS = auto()
     SHARED_GRID_SAMPLE = auto()
     PADDING_INTO_CONCAT = auto()
     FUSED_FP32_ADDITION = auto()

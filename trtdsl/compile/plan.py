@@ -11,10 +11,10 @@ from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.plugins import check_cudnn
 from trtdsl.cache import CacheEntry
-from trtdsl.compile.dropped_results import drops_a_result
 from trtdsl.compile.kernel_reuse import specialised_from
 from trtdsl.compile.lowering import NetworkLowering
 from trtdsl.compile.options import Options
+from trtdsl.compile.plan_text import drops_a_result, has_a_huge_kernel
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import run_builder
@@ -95,10 +95,15 @@ def lower(
 
 def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
     """Kernels are built in their plain forms."""
-    may_drop = Fault.DROPPED_RESULT in options.release.capabilities.faults
+    faults = options.release.capabilities.faults
     for lowered in lowerings(graph, options, metadata):
         plan = _built(lowered, options)
-        if not (may_drop and drops_a_result(plan)):
+        if Fault.NESTED_TAPS in faults and not options.is_cautious and has_a_huge_kernel(plan):
+            raise FaultError(
+                f"{options.release} puts so many of this network's layers into one kernel that it "
+                "would take minutes to compile. Try fixed sizes, or classic TensorRT."
+            )
+        if not (Fault.DROPPED_RESULT in faults and drops_a_result(plan)):
             return Program.of(plan)
     raise FaultError(
         f"{options.release} leaves a layer's result unwritten in this network, so its engine would "

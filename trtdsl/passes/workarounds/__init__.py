@@ -9,7 +9,6 @@ from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
 from trtdsl.passes.workarounds.attention import unfuse_odd_attention
 from trtdsl.passes.workarounds.casts import compare_with_zero
-from trtdsl.passes.workarounds.cubic_chains import part_cubic_resizes
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.flattened_maps import avoid_flattened_broadcasts
 from trtdsl.passes.workarounds.grid_samples import unfuse_grid_samples
@@ -18,6 +17,7 @@ from trtdsl.passes.workarounds.idle_permutes import reshape_idle_permutes
 from trtdsl.passes.workarounds.idle_pooling import slice_idle_pooling
 from trtdsl.passes.workarounds.idle_views import copy_idle_views
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
+from trtdsl.passes.workarounds.nested_taps import part_nested_taps
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
 from trtdsl.passes.workarounds.reductions import avoid_unsafe_reductions
 from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
@@ -27,7 +27,7 @@ from trtdsl.passes.workarounds.without_tf32 import without_tf32
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.IDLE_POOLING: lambda graph, _: expand(slice_idle_pooling(graph)),
     Fault.RESIZE: lambda graph, target: expand(avoid_unsafe_resizes(graph, target)),
-    Fault.CUBIC_CHAIN: lambda graph, _: part_cubic_resizes(graph),
+    Fault.NESTED_TAPS: lambda graph, _: expand(part_nested_taps(graph)),
     Fault.SHARED_GRID_SAMPLE: lambda graph, _: unfuse_grid_samples(graph),
     Fault.DECONVOLUTION | Fault.BF16_DECONVOLUTION: lambda graph, target: expand(
         avoid_unsafe_deconvolutions(graph, target)

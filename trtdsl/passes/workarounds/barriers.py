@@ -21,12 +21,12 @@ _SPARE = 8
 
 def keep_layers_apart(graph: Graph) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-        return [_copied(x) for x in redo(node, inputs)] if inputs else None
+        return [through_memory(x) for x in redo(node, inputs)] if inputs else None
 
     return rewrite_where(graph, visit)
 
 
-def _copied(x: Tensor) -> Tensor:
+def through_memory(x: Tensor) -> Tensor:
     """In FP32, which holds the result whatever precision it was worked out in."""
     if x.dtype not in FLOATS:
         return x

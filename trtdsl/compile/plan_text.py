@@ -1,7 +1,6 @@
-"""Finding a TensorRT-RTX fault in a plan: a result that is never written.
+"""Finding TensorRT-RTX's faults in a plan, which holds its schedule and CUDA source as text.
 
-Which layers share a kernel, or come to nothing, can't be foreseen. But a plan holds its schedule
-and its kernels' CUDA source as text. There a result's pointer goes unused, or two outputs are one.
+Which layers share a kernel, or come to nothing, can't be foreseen from the network.
 """
 
 import re
@@ -9,9 +8,12 @@ import re
 _OUTPUTS = re.compile(rb"\n  outputs=\{(.*)\}\n")
 _CALL = re.compile(rb" fqn=(\w+) args=\{([^}]*)\}[^\n]*? output_args=\{([^}]*)\}")
 _KERNEL = re.compile(rb'extern "C" __global__ void (?:__launch_bounds__\S* )?(\w+)\(([^)]*)\)\n\{')
+_MOST_SOURCE = 3_000_000
+"""Bytes in one kernel. A core compiles 2 MB in under 40 s, and takes minutes for 7 MB."""
 
 
 def drops_a_result(plan: bytes) -> bool:
+    """Whether a result's pointer goes unused, or two outputs are one."""
     outputs = [re.findall(rb'"(.*?)" ', names) for names in _OUTPUTS.findall(plan)]
     if any(len(set(names)) < len(names) for names in outputs):
         return True
@@ -20,7 +22,15 @@ def drops_a_result(plan: bytes) -> bool:
         given, made = calls.get(kernel[1], ([], []))
         parameters = [parameter.split()[-1] for parameter in kernel[2].split(b",")]
         if len(made) > 1 and len(given) == len(parameters):
-            body = plan[kernel.end() : plan.find(b"\n}\n", kernel.end())]
+            body = _body(kernel)
             if not all(re.search(name + rb"\b", body) for name in parameters[-len(made) :]):
                 return True
     return False
+
+
+def has_a_huge_kernel(plan: bytes) -> bool:
+    return any(len(_body(kernel)) > _MOST_SOURCE for kernel in _KERNEL.finditer(plan))
+
+
+def _body(kernel: re.Match[bytes]) -> bytes:
+    return kernel.string[kernel.end() : kernel.string.find(b"\n}\n", kernel.end())]
