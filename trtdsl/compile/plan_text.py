@@ -8,8 +8,8 @@ import re
 _OUTPUTS = re.compile(rb"\n  outputs=\{(.*)\}\n")
 _CALL = re.compile(rb" fqn=(\w+) args=\{([^}]*)\}[^\n]*? output_args=\{([^}]*)\}")
 _KERNEL = re.compile(rb'extern "C" __global__ void (?:__launch_bounds__\S* )?(\w+)\(([^)]*)\)\n\{')
-_MOST_SOURCE = 3_000_000
-"""Bytes in one kernel. A core compiles 2 MB in under 40 s, and takes minutes for 7 MB."""
+_MOST_SOURCE = 4_000_000
+"""Bytes in one kernel. RetinaNet's largest has 1.9 MB, and one of 7 MB compiles for minutes."""
 
 
 def drops_a_result(plan: bytes) -> bool:
