@@ -23,6 +23,7 @@ NESTED = pytest.mark.parametrize(
         (resized(0.5, 2), MAPS, 2),
         (resized(0.7, 1.7, mode="trilinear"), VOLUMES, 2),
         (f"F.softmax({resized(1.7)}, 1)", MAPS, 2),
+        (f"F.pad({resized(1.7)}, (1, 1, 1, 1), 'replicate')", MAPS, 2),
         (f"sum(F.unbind({resized(1.7)}, 1))", MAPS, 2),
     ],
 )

@@ -13,6 +13,7 @@ from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.size import Size, product
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.indexing import IndexSelect, Slice
+from trtdsl.ops.padding import Pad
 from trtdsl.ops.reduction import Reduce
 from trtdsl.ops.resampling import Resampling
 from trtdsl.passes.workarounds.barriers import through_memory
@@ -21,6 +22,8 @@ from trtdsl.passes.workarounds.fusion import is_fusible, reduced_axes
 _MOST_TAPS = 32
 _MOST_UNROLLED = 6
 """A sum over more taps is a loop."""
+_PAD_COPIES = {"reflect": 2, "replicate": 3}
+"""For each axis."""
 
 
 def part_nested_taps(graph: Graph) -> Graph:
@@ -50,9 +53,12 @@ def _taps(node: Node) -> int:
 
 
 def _terms(node: Node, slices: Counter[Tensor]) -> int:
-    """The same for slices, a softmax or a layer norm. A sum of taps counts at its gather."""
+    """The same for slices, pads, softmaxes and layer norms. A sum of taps counts at its gather."""
     if isinstance(node.op, Slice):
         return slices[node.inputs[0]]
+    if isinstance(node.op, Pad):
+        copies: int = _PAD_COPIES.get(node.op.mode, 1) ** (len(node.op.pad) // 2)
+        return copies
     axes = () if isinstance(node.op, Reduce) else reduced_axes(node.op)
     return _unrolled(product([node.inputs[0].shape[dim] for dim in axes]))
 
