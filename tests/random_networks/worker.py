@@ -68,6 +68,7 @@ class Worker:
 def _serve(pipe):
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, chain=True)  # shows where it hangs, and ends it
     while True:
         try:
