@@ -21,6 +21,10 @@ class FaultError(TrtDslError):
     """TensorRT can't build or run a valid network, or gets it wrong."""
 
 
+class RefusedShapeError(TrtDslError):
+    """TensorRT turns down input shapes that are in the engine's range."""
+
+
 class NoGpuError(TrtDslError):
     """There is no GPU to run an engine on."""
 

@@ -82,6 +82,17 @@ def test_a_chain_of_shared_results_keeps_the_plan_small():
 
 
 @pytest.mark.gpu
+def test_a_size_that_tensorrt_works_out_wrongly_is_refused_with_the_remedy():
+    code = "F.avg_pool1d(F.pad(x, (0, 1), 'replicate'), 2, None, 1)"
+    net, span = problem(code, [(1, 2, 10), (3, 2, 70)])
+    with pytest.raises(TrtDslError, match="Build for a fixed batch"):
+        net.build_engine(span)
+    net, span = problem(code, [(3, 2, 10), (3, 2, 70)])
+    x = torch.randn(3, 2, 33)
+    assert_close(net.build_engine(span)(x), run(code, PyTorch(), x), 1e-2)
+
+
+@pytest.mark.gpu
 def test_an_engine_that_would_not_build_is_right():
     net, span = problem(UNBUILDABLE, [SHAPE])
     with cautious():

@@ -17,7 +17,7 @@ from trtdsl.compile.rounding import Rounding
 from trtdsl.compile.samples import sample_inputs, sizes_to_try
 from trtdsl.compile.staging import build_program
 from trtdsl.compile.trials import Trial, Trials
-from trtdsl.errors import FaultError, TrtDslError, listing, warn
+from trtdsl.errors import FaultError, RefusedShapeError, TrtDslError, listing, warn
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import show
@@ -67,7 +67,13 @@ def poisoned_runs(
     executor: Executor, inputs: Mapping[str, Array], source: str = "random input"
 ) -> list[dict[str, Array]]:
     """The results from buffers that were filled first. Raises if some of the filling is left."""
-    runs = [executor.run_to_host(inputs, poison) for poison in _POISONS]
+    try:
+        runs = [executor.run_to_host(inputs, poison) for poison in _POISONS]
+    except RefusedShapeError as error:
+        raise FaultError(
+            "TensorRT refuses a shape that the network takes. Build for a fixed batch, or for a "
+            f"fixed shape.\n  {error}"
+        ) from None
     for name in runs[0]:
         if count := _unwritten([run[name] for run in runs]):
             what, blame = _about(source, inputs, name), _blame(executor)

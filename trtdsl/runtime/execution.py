@@ -8,7 +8,7 @@ from typing import Any
 
 from trtdsl.backend.capabilities import Fault
 from trtdsl.backend.log import errors_logged, quote
-from trtdsl.errors import FaultError, TrtDslError, warn
+from trtdsl.errors import FaultError, RefusedShapeError, TrtDslError, warn
 from trtdsl.graph.spec import show
 from trtdsl.program.shapes import InputShapes, choose_range
 from trtdsl.runtime.cuda import call, driver
@@ -139,7 +139,9 @@ class PlanExecution(Execution):
                 accepted.append(False)
         if not all(accepted) or errors:
             shown = ", ".join(f"{name} {show(shape)}" for name, shape in given.items())
-            raise TrtDslError(f"The engine can't take {shown}. Try another size.{quote(errors)}")
+            raise RefusedShapeError(
+                f"The engine can't take {shown}. Try another size.{quote(errors)}"
+            )
         if unknown := [name for name, shape in outputs.items() if -1 in shape]:
             raise TrtDslError(
                 f"The size of the output {unknown[0]!r} depends on the data. trtdsl can't "
