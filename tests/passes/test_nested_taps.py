@@ -9,10 +9,10 @@ from trtdsl import TrtDslWarning
 MAPS, VOLUMES = [(1, 3, 8, 10), (1, 3, 13, 16)], [(1, 3, 4, 6, 8), (1, 3, 7, 8, 10)]
 
 
-def resized(*scales, mode="bicubic"):
+def resized(*scales, mode="bicubic", then=""):
     code = "x"
     for scale in scales:
-        code = f"F.interpolate({code}, None, {scale}, {mode!r})"
+        code = f"F.interpolate({code}, None, {scale}, {mode!r}){then}"
     return code
 
 
@@ -20,6 +20,7 @@ NESTED = pytest.mark.parametrize(
     ("code", "shapes", "parts"),
     [
         (resized(2, 2, 2), MAPS, 3),
+        (resized(2, 2, 2, then=" + 1"), MAPS, 3),
         (resized(0.5, 2), MAPS, 2),
         (resized(0.7, 1.7, mode="trilinear"), VOLUMES, 2),
         (f"F.softmax({resized(1.7)}, 1)", MAPS, 2),

@@ -44,7 +44,7 @@ def part_nested_taps(graph: Graph) -> Graph:
 
 
 def _taps(node: Node) -> int:
-    """How many times its input is written out. TensorRT's other resizes have their own kernels."""
+    """How many times its input is written out. Of TensorRT's own resizes, only cubic ones count."""
     if isinstance(node.op, Resampling):
         return 16 if node.op.mode.endswith("cubic") else 1
     if isinstance(node.op, IndexSelect) and node.inputs[1].ndim > 1:
