@@ -52,6 +52,8 @@ def sides(least, most, multiple=1):
         (lambda x: conv(x, groups=8), None, None),
         (lambda x: conv(x) + conv(x, 5), None, 2),
         (lambda x: conv(x[:, :1]) + conv(x[:, :1], 5), None, None),
+        (lambda x: conv(x[:, :1]) + conv(x[:, 1:2], outputs=16), None, None),
+        (lambda x: conv(x[:, :1]) + conv(x[:, 1:2]), None, 2),
         (lambda x: conv(conv(x[:, :1], 1, 2)), None, None),
         (lambda x: conv(x, groups=8), (1, 8, 9, 9), 1),
     ],

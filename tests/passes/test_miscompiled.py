@@ -128,6 +128,11 @@ CASES = [
         "bf16",
         [(2, 1, 8), (2, 1, 16)],
     ),
+    (
+        "F.conv1d(x, w(1, 1, 3)), F.conv1d(F.sigmoid(x), w(16, 1, 3))",
+        "fp16",
+        [(1, 1, 5), (3, 1, 5)],
+    ),
     *((code, "fp16", [(2, 256, 12, 10), (1, 256, 12, 10)]) for code in FLATTENED),
     *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
     ("(y := F.sigmoid(x)), F.interpolate(y, None, 1, 'bilinear')", "fp32", [(2, 8, 8, 8)]),

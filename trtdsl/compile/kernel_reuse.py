@@ -55,15 +55,15 @@ def _sides(node: Node) -> list[Size]:
 
 
 def _has_thin_twins(graph: Graph) -> bool:
-    """Whether convolutions with different windows read maps of equally few channels.
+    """Whether convolutions with filters of different shapes read maps of equally few channels.
 
     Maps of different sizes count too: one can have, in a later call, the size that the other had.
     """
-    windows = defaultdict(set)
+    filters = defaultdict(set)
     for node in graph.layers:
         if isinstance(op := node.op, Filter) and not op.is_pointwise:
-            windows[node.inputs[0].shape[1]].add(op.weight.shape[2:])
-    return any(bounds(channels)[1] < 8 and len(kinds) > 1 for channels, kinds in windows.items())
+            filters[node.inputs[0].shape[1]].add(op.weight.shape)
+    return any(bounds(channels)[1] < 8 and len(kinds) > 1 for channels, kinds in filters.items())
 
 
 def _is_never_safe(node: Node, precision: Precision) -> bool:
