@@ -342,6 +342,7 @@ cases(
     "F.prelu(F.batch_norm(x, y[:4, 0, 0, 0], w(4).abs(), y[:4, 0, 1, 0]), y[:4, 1, 0, 0])",
 )
 cases([VOLUME, "3 4 2 3 2"], "F.conv3d(x, y, padding='same')")
+cases([VOLUME, "4 3 2 3 2"], "F.conv_transpose3d(x, y, stride=(2, 1, 2), padding=(0, 1, 0))")
 cases([TOKENS, "5 8"], "F.linear(F.layer_norm(x, (8,), y[0], y[1]), y, w(5))")
 cases(
     [IMAGE, "n2 18 h9 w8"],

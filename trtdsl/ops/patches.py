@@ -20,27 +20,29 @@ Margins = Sequence[tuple[int, int]]
 def columns(
     x: Tensor, kernel: Shape, stride: Sequence[int], margins: Margins, dilation: Sequence[int]
 ) -> Tensor:
-    """From (n, c, *sizes) to (n, c, *kernel, *windows)."""
+    """From (n, c, *sizes) to (n, c * taps, *windows).
+
+    It goes axis by axis, as TensorRT 8 can't permute the eight dimensions that a volume would have.
+    """
     sides = [side for pair in margins[::-1] for side in pair]
     x = pad(x, sides) if any(sides) else x
-    for at, (taps, step, gap) in reversed(
-        list(enumerate(zip(kernel, stride, dilation, strict=True)))
-    ):
-        count = (x.shape[2 + at] - (taps - 1) * gap - 1) // step + 1
-        x = index_select(x, 2 + at, arange(taps)[:, None] * gap + arange(count) * step)
-    return x.permute(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2))
+    for dim, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True), 2):
+        count = (x.shape[dim] - (taps - 1) * gap - 1) // step + 1
+        x = index_select(x, dim, arange(taps)[:, None] * gap + arange(count) * step)
+        x = x.permute(0, 1, dim, *range(2, dim), *range(dim + 1, x.ndim)).flatten(1, 2)
+    return x
 
 
-def summed(
-    x: Tensor, sizes: Shape, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
-) -> Tensor:
-    """The reverse of `columns`, with overlaps added. Each place gathers from the windows on it."""
-    n = len(sizes)
-    x = x.permute(0, 1, *(2 + at + side for at in range(n) for side in (0, n)))
-    for dim, (size, step, margin, gap) in enumerate(
-        zip(sizes, stride, padding, dilation, strict=True), 2
-    ):
-        taps, count = x.shape[dim : dim + 2]
+def summed(x: Tensor, sizes: Shape, kernel: Shape, *geometry: Sequence[int]) -> Tensor:
+    """The reverse of `columns`, with overlaps added. Each place gathers from the windows on it.
+
+    `geometry` is the stride, padding and dilation.
+    """
+    axes = enumerate(zip(sizes, kernel, *geometry, strict=True), 2)
+    for dim, (size, taps, step, margin, gap) in reversed(list(axes)):
+        count = x.shape[dim]
+        x = x.reshape(x.shape[0], x.shape[1] // taps, taps, *x.shape[2:])
+        x = x.permute(0, 1, *range(3, dim + 1), 2, *range(dim + 1, x.ndim))
         places = arange(size)[:, None] + margin
         windows = places // step - arange((taps - 1) * gap // step + 1)
         offsets = places - windows * step
@@ -69,7 +71,7 @@ def unfold(
         return unfold(x[None], kernel_size, dilation, padding, stride)[0]
     require(x.ndim == 4, "The input must have 3 or 4 dimensions.")
     kernel, gaps, margins, steps = _window(kernel_size, dilation, padding, stride)
-    return columns(x, kernel, steps, [(m, m) for m in margins], gaps).flatten(4).flatten(1, 3)
+    return columns(x, kernel, steps, [(m, m) for m in margins], gaps).flatten(2)
 
 
 @operator
@@ -89,8 +91,8 @@ def fold(
     kernel, gaps, margins, steps = window = _window(kernel_size, dilation, padding, stride)
     axes = zip(sizes, *window, strict=True)
     counts = [(size + 2 * m - (k - 1) * gap - 1) // step + 1 for size, k, gap, m, step in axes]
-    x = x.reshape(x.shape[0], x.shape[1] // product(kernel), *kernel, *counts)
-    return summed(x, sizes, steps, margins, gaps)
+    x = x.reshape(x.shape[0], x.shape[1], *counts)
+    return summed(x, sizes, kernel, steps, margins, gaps)
 
 
 @operator
@@ -115,7 +117,7 @@ def convolved(
     """A convolution whose weight is computed, as a matrix product."""
     outputs, width, *kernel = weight.shape
     patches = columns(x, tuple(kernel), stride, margins, gaps)
-    sizes, depth = patches.shape[-len(kernel) :], width * product(kernel)
+    sizes, depth = patches.shape[2:], width * product(kernel)
     patches = patches.reshape(x.shape[0], groups, depth, product(sizes))
     y = weight.reshape(groups, outputs // groups, depth) @ patches
     return y.reshape(x.shape[0], outputs, *sizes)
@@ -132,5 +134,5 @@ def deconvolved(
         (size - 1) * step - 2 * margin + (taps - 1) * gap + extra + 1
         for size, taps, step, margin, gap, extra in zip(x.shape[2:], kernel, *geometry, strict=True)
     )
-    patches = patches.reshape(x.shape[0], groups * width, *kernel, *x.shape[2:])
-    return summed(patches, sizes, *geometry[:3])
+    patches = patches.reshape(x.shape[0], groups * width * product(kernel), *x.shape[2:])
+    return summed(patches, sizes, tuple(kernel), *geometry[:3])

@@ -19,7 +19,7 @@ _LARGEST = {
 @operator
 def isnan(x: Tensor) -> Tensor:
     check_tensors(x)
-    return ~((x < 1) | (x > 0))  # a compiler may take x == x for true
+    return e.ne(x, x)
 
 
 @operator
@@ -55,6 +55,8 @@ def atan2(x: Operand, other: Operand) -> Tensor:
     with scope(precision="fp32"):
         is_left, is_below = signbit(x), signbit(y)
         y, x = abs(y), abs(x)
-        angle = e.atan(e.where(e.eq(x, y), e.sign(y), y / x))
+        # The smaller over the larger: a zero's sign, which TensorRT 8 can keep, then doesn't count.
+        angle = e.atan(e.where(e.eq(x, y), e.sign(y), e.where(y > x, x / y, y / x)))
+        angle = e.where(y > x, math.pi / 2 - angle, angle)
         angle = e.where(is_left, math.pi - angle, angle)
         return e.where(is_below, -angle, angle)
