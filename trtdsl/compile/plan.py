@@ -33,6 +33,7 @@ from trtdsl.program.description import Description
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port
 from trtdsl.program.storing import has_parts, store_description
+from trtdsl.runtime.failures import failure
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,8 @@ def _built(lowered: Lowered, options: Options) -> bytes:
         is_too_new = any("CUDA error 222" in text for text in errors)
         older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
         advice = f" Update the NVIDIA driver, or: {older}" * is_too_new
-        details = quote(errors) + _blame(graph, errors)
-        raise FaultError(f"{options.release} failed to build the engine.{advice}{details}")
+        problem = f"{options.release} failed to build the engine.{advice}"
+        raise failure(problem, errors, FaultError, _blame(graph, errors))
     return plan
 
 

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtdsl.backend.capabilities import Fault
-from trtdsl.backend.log import errors_logged, quote
+from trtdsl.backend.log import errors_logged
 from trtdsl.errors import FaultError, RefusedShapeError, TrtDslError, warn
 from trtdsl.graph.spec import show
 from trtdsl.program.shapes import InputShapes, choose_range
 from trtdsl.runtime.cuda import call, driver
+from trtdsl.runtime.failures import failure
 from trtdsl.runtime.loaded import Loaded, LoadedPlan
 from trtdsl.runtime.memory import Buffer
 from trtdsl.runtime.streams import capture, new_stream
@@ -139,9 +140,8 @@ class PlanExecution(Execution):
                 accepted.append(False)
         if not all(accepted) or errors:
             shown = ", ".join(f"{name} {show(shape)}" for name, shape in given.items())
-            raise RefusedShapeError(
-                f"The engine can't take {shown}. Try another size.{quote(errors)}"
-            )
+            problem = f"The engine can't take {shown}. Try another size."
+            raise failure(problem, errors, RefusedShapeError)
         if unknown := [name for name, shape in outputs.items() if -1 in shape]:
             raise TrtDslError(
                 f"The size of the output {unknown[0]!r} depends on the data. trtdsl can't "
@@ -164,7 +164,7 @@ class PlanExecution(Execution):
     def run_directly(self, addresses: tuple[int, ...]) -> None:
         with self.plan.lock, errors_logged() as errors:
             if not self.enqueue(addresses):
-                raise FaultError(f"{self.plan.release} failed to run the engine.{quote(errors)}")
+                raise failure(f"{self.plan.release} failed to run the engine.", errors, FaultError)
         if self.plan.kernels:
             self.plan.kernels.have_run(self.shapes)
 

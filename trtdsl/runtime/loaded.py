@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtdsl.backend.installing import this_machine
-from trtdsl.backend.log import errors_logged, quote
+from trtdsl.backend.log import errors_logged
 from trtdsl.backend.plugins import check_cudnn
 from trtdsl.backend.release import release_for
 from trtdsl.errors import FaultError, TrtDslError
@@ -17,7 +17,8 @@ from trtdsl.program.description import Description
 from trtdsl.program.plan_file import written_by
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port, Range
-from trtdsl.runtime.cuda import Gpu, OutOfMemoryError
+from trtdsl.runtime.cuda import Gpu
+from trtdsl.runtime.failures import failure, is_out_of_memory
 from trtdsl.runtime.kernel_cache import KernelCache, kernel_cache_of
 
 
@@ -79,7 +80,7 @@ class LoadedPlan(Loaded):
             self._runtime = release.trt.Runtime(release.logger)
             self.engine = self._runtime.deserialize_cuda_engine(plan)
             if self.engine is None:
-                raise _error(self._why_not(plan, errors), errors)
+                raise failure(self._why_not(plan, errors), errors)
         self.inputs, self.outputs = self._ports()
         for name in () if is_stage else (*self.inputs, *self.outputs):
             if (form := self.engine.get_tensor_format(name).name) != "LINEAR":
@@ -113,7 +114,7 @@ class LoadedPlan(Loaded):
                 self._in_use.append(self.kernels.attach_to(config, self._bundled_kernels))
             context = self.release.new_context(self.engine, self._configs.get(specialise))
         if context is None:
-            raise _error(
+            raise failure(
                 f"{self.release} can't prepare the engine for {self.gpu}. If the GPU is short of "
                 "memory, free some.",
                 errors,
@@ -155,7 +156,7 @@ class LoadedPlan(Loaded):
         problem, about = f"{self.release} can't load this engine on {self.gpu}.", self.description
         if found := re.search(r"(?:not|Cannot) find plugin:? (\w+)", " ".join(errors)):
             return _needs_plugin(found[1])
-        if _is_out_of_memory(errors):
+        if is_out_of_memory(errors):
             return f"{problem} The GPU is out of memory. Close other engines or programs."
         if misfit := self.release.misfit(this_machine(self.gpu.index)):
             return misfit
@@ -166,14 +167,6 @@ class LoadedPlan(Loaded):
         if self.release.is_for_other_gpus(self._runtime, plan):
             return f"{problem} It was built for another compute capability. Build it again here."
         return f"{problem} It is damaged, or for another GPU. Build it again here."
-
-
-def _is_out_of_memory(errors: list[str]) -> bool:
-    return bool(re.search("out.?of.?memory", " ".join(errors), re.IGNORECASE))
-
-
-def _error(message: str, errors: list[str], kind: type[TrtDslError] = TrtDslError) -> TrtDslError:
-    return (OutOfMemoryError if _is_out_of_memory(errors) else kind)(message + quote(errors))
 
 
 def _needs_plugin(name: str) -> str:
