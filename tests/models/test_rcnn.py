@@ -48,6 +48,12 @@ def test_a_live_module_on_frames(on_gpu):
     assert (common / np.maximum(union, 1)).max(1).min() > (0.99 if on_gpu else 0.999)
 
 
+def test_an_engine_without_tf32_needs_no_cautious_form():
+    net = models.load(detector(NAMES[0]))
+    plan = net.build_engine((1, 3, 90, 120), "fp32", tf32=False, verify=False).plan
+    assert max(map(len, plan.split(b"__global__")[1:-1])) < 2e6
+
+
 def test_each_box_is_read_from_its_level():
     torch.manual_seed(0)
     maps = [torch.randn(2, 3, 640 // stride, 768 // stride) for stride in (4, 8, 16, 32)]

@@ -33,3 +33,15 @@ def test_the_parts_add_up(name, shape, weight):
 def test_an_engine_without_tf32_is_as_accurate_as_fp32(name, shape, weight):
     net, x, truth = problem(name, shape, weight)
     assert error(net.build_engine(precision="fp32", tf32=False)(x), truth) < 1e-6
+
+
+def test_a_map_goes_through_memory_before_a_top_k_picks_from_it():
+    def best(x):
+        y = ops.conv2d(x, torch.randn(4, 8, 3, 3)).flatten(2)
+        return ops.gather(y, 2, ops.topk(y, 5, 2).indices), y[:, [2, 0]]
+
+    net, x = network(best, (2, 8, 9, 9)), torch.randn(2, 8, 9, 9)
+    built = as_built(net, precision="fp32", tf32=False)
+    assert len(built.find(kind="scatter")) == 1
+    assert error(built.evaluate(x), net.evaluate(x)) < 1e-6
+    assert not as_built(net, precision="fp16", tf32=False).find(kind="scatter")

@@ -4,7 +4,8 @@ TF32 keeps 11 bits of each factor, and tensor cores truncate as they add. So eac
 into parts that lose nothing. The largest parts lie on a coarse grid, where even their sum is exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,15 @@ import numpy as np
 from trtdsl import ops
 from trtdsl.graph.apply import apply
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.tensor import Tensor
+from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.convolution import Filter
+from trtdsl.ops.indexing import Gather, IndexSelect
 from trtdsl.ops.products import MatMul
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import unfused_sum
+from trtdsl.passes.workarounds.barriers import through_memory
 
 _SHORT_SUM = 128
 """Up to this many terms, the truncation of a sum stays within FP32's own rounding."""
@@ -31,7 +35,19 @@ def without_tf32(graph: Graph, target: Target) -> Graph:
             return None
         return _filtered(op, layer.x) if isinstance(op, Filter) else _multiplied(*layer.inputs)
 
-    return graph if target.tf32 else split(graph)
+    return graph if target.tf32 or (new := split(graph)) is graph else _with_tables_held(new)
+
+
+def _with_tables_held(graph: Graph) -> Graph:
+    """Else the sums are written out for each use of what a top-k picks, and compile for minutes."""
+    held, varying = cache(through_memory), graph.varying
+
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        if isinstance(node.op, Gather | IndexSelect) and {*map(node_of, node.inputs)} <= varying:
+            return redo(node, [held(inputs[0]), inputs[1]])
+        return None
+
+    return rewrite_where(graph, visit)
 
 
 def _filtered(op: Filter, x: Tensor) -> Tensor:
