@@ -8,6 +8,7 @@ from torch import nn
 from torchvision.ops import batched_nms
 
 from tests.support.checks import as_built, assert_close, expected, listed, through_source
+from tests.support.ways import on_new_pytorch
 from trtdsl import Range, TrtDslError, from_torch
 
 
@@ -48,7 +49,8 @@ def assert_same(results, wanted, tolerance=1e-5):
 LINES = [
     "y = x[m], x[x > 2], x.T[:, m] * 2, x.masked_select(m[:, None]), x[m, 2:].exp()",
     "i, j = T.where(x > 1); y = x[i, j], (x > 1).nonzero(), x.index_select(0, i), j > 2",
-    "r = x[m]; y = r[r[:, 0] > 0].flatten(), r[:3], r[2:], r[-2:], r[:-1:2], r[-1], r.flip(0)",
+    "r = x[m]; y = r[r[:, 0] > 0].flatten(), r[:3], r[2:], r[-2:], r[-1], r.flip(0)",
+    on_new_pytorch("y = x[m][:-1:2]"),
     "r = x[m]; y = r.sum(0), r.mean(), r.amin(0), r.argmax(0), (-r.exp()).max(), r.softmax(0)",
     "r = x[m]; y = r.cumsum(0), (r > -1.5).all(), r.sum(1), r.T @ r, r.max(1)[1], r.sort(0)[0]",
     "r = x[m]; y = r[r[:, 1].argsort(descending=True)[:4]], r[:, 0].topk(2)[1], r[:, None] - r",

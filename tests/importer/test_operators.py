@@ -9,6 +9,7 @@ from torch import nn
 from scripts import write_aten
 from tests.importer import opinfo
 from tests.support.checks import assert_close, expected
+from tests.support.ways import on_new_pytorch
 from trtdsl import from_torch
 
 
@@ -47,7 +48,8 @@ LINES = [
     "y = x.index_reduce(1, T.tensor([0, 0, 2]), x[:, 1:], 'amax'), x.nonzero_static(size=5)",
     "y = T._scaled_dot_product_flash_attention_for_cpu(x, -x, x, 0, True, scale=1)[0]",
     "y = F.conv2d(x, k * x.mean().tanh(), x[0, :2, 0, 0], padding=1)",
-    "y = tv.roi_align(x, [x[0, :, 0, :4].cumsum(1).abs() * 4], 3, 0.5, aligned=True)",
+    "y = tv.roi_align(x, [x[0, :, 0].T.cumsum(1).abs() * 4], 3, 0.5, aligned=True)",
+    on_new_pytorch("y = tv.roi_align(x, [x[0, :, 0, :4].cumsum(1).abs() * 4], 3, 0.5)"),
     "y = tv.deform_conv2d(x, x[:, :1].expand(-1, 18, -1, -1), k, padding=1)",
 ]
 

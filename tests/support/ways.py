@@ -20,3 +20,9 @@ def with_slow(names, slow):
     """Parameters, of which those in `slow` are marked."""
     assert set(slow) <= set(names)
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+
+
+def on_new_pytorch(case):
+    """A parameter that torch.export captures in PyTorch 2.14, and not in 2.11."""
+    is_old = torch.__version__ < "2.14"
+    return pytest.param(case, marks=pytest.mark.skipif(is_old, reason="it needs PyTorch 2.14"))
