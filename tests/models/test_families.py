@@ -10,6 +10,7 @@ from trtdsl import TrtDslError, load_weights, models
 
 pytestmark = guesses_allowed
 
+LARGE = ["ResNet-152 FPN", "Unet efficientnet-b2"]
 WITH_A_RANGE = (
     "Unet resnet34",
     "Unet mobilenet_v2",
@@ -20,7 +21,7 @@ WITH_A_RANGE = (
 )
 
 
-@pytest.mark.parametrize("name", with_slow(FAMILIES, ["ResNet-152 FPN", "Unet efficientnet-b2"]))
+@pytest.mark.parametrize("name", with_slow(FAMILIES, LARGE))
 def test_agrees_with_its_package(name):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
@@ -35,7 +36,7 @@ def test_agrees_with_its_package(name):
 
 @pytest.mark.gpu
 @in_four_ways
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", with_slow(FAMILIES, LARGE))
 def test_on_the_gpu(name, precision, dynamic, record_property):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
