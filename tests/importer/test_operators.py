@@ -49,7 +49,9 @@ LINES = [
     "y = T._scaled_dot_product_flash_attention_for_cpu(x, -x, x, 0, True, scale=1)[0]",
     "y = F.conv2d(x, k * x.mean().tanh(), x[0, :2, 0, 0], padding=1)",
     "y = tv.roi_align(x, [x[0, :, 0].T.cumsum(1).abs() * 4], 3, 0.5, aligned=True)",
-    on_new_pytorch("y = tv.roi_align(x, [x[0, :, 0, :4].cumsum(1).abs() * 4], 3, 0.5)"),
+    on_new_pytorch(
+        "y = tv.roi_align(x, [x[0, :, 0, :4].cumsum(1).abs() * 4], 3, 0.5, aligned=True)"
+    ),
     "y = tv.deform_conv2d(x, x[:, :1].expand(-1, 18, -1, -1), k, padding=1)",
 ]
 

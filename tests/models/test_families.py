@@ -10,7 +10,6 @@ from trtdsl import TrtDslError, load_weights, models
 
 pytestmark = guesses_allowed
 
-LARGE = ["ResNet-152 FPN", "Unet efficientnet-b2"]
 WITH_A_RANGE = (
     "Unet resnet34",
     "Unet mobilenet_v2",
@@ -21,7 +20,7 @@ WITH_A_RANGE = (
 )
 
 
-@pytest.mark.parametrize("name", with_slow(FAMILIES, LARGE))
+@pytest.mark.parametrize("name", with_slow(FAMILIES, ["ResNet-152 FPN", "Unet efficientnet-b2"]))
 def test_agrees_with_its_package(name):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
@@ -36,7 +35,7 @@ def test_agrees_with_its_package(name):
 
 @pytest.mark.gpu
 @in_four_ways
-@pytest.mark.parametrize("name", with_slow(FAMILIES, LARGE))
+@pytest.mark.parametrize("name", FAMILIES)
 def test_on_the_gpu(name, precision, dynamic, record_property):
     family = FAMILIES[name]
     model, x = family.model(), torch.rand(family.shape)
