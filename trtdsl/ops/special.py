@@ -55,8 +55,9 @@ def atan2(x: Operand, other: Operand) -> Tensor:
     with scope(precision="fp32"):
         is_left, is_below = signbit(x), signbit(y)
         y, x = abs(y), abs(x)
+        is_steep = y > x
         # The smaller over the larger: a zero's sign, which TensorRT 8 can keep, then doesn't count.
-        angle = e.atan(e.where(e.eq(x, y), e.sign(y), e.where(y > x, x / y, y / x)))
-        angle = e.where(y > x, math.pi / 2 - angle, angle)
+        angle = e.atan(e.where(e.eq(x, y), e.sign(y), e.where(is_steep, x / y, y / x)))
+        angle = e.where(is_steep, math.pi / 2 - angle, angle)
         angle = e.where(is_left, math.pi - angle, angle)
         return e.where(is_below, -angle, angle)

@@ -4,7 +4,8 @@ A scatter works in place, so its tensor has to be in memory. A gather wouldn't d
 a chain of them makes the kernel's source grow exponentially.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -21,12 +22,22 @@ _SPARE = 8
 
 def keep_layers_apart(graph: Graph) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-        return [through_memory(x) for x in redo(node, inputs)] if inputs else None
+        return [_through_memory(x) for x in redo(node, inputs)] if inputs else None
 
     return rewrite_where(graph, visit)
 
 
-def through_memory(x: Tensor) -> Tensor:
+def read_from_memory(graph: Graph, readers: Container[Node]) -> Graph:
+    """The first input of each of these layers goes through memory, once if they share it."""
+    held = cache(_through_memory)
+
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        return redo(node, [held(inputs[0]), *inputs[1:]]) if node in readers else None
+
+    return rewrite_where(graph, visit)
+
+
+def _through_memory(x: Tensor) -> Tensor:
     """In FP32, which holds the result whatever precision it was worked out in."""
     if x.dtype not in FLOATS:
         return x

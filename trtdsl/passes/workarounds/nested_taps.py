@@ -5,18 +5,15 @@ their taps, by some 30 kB for each. Where that gets large, the map goes through 
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
 
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
 from trtdsl.graph.size import Size, product
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.indexing import IndexSelect, Slice
 from trtdsl.ops.padding import Pad
 from trtdsl.ops.reduction import Reduce
 from trtdsl.ops.resampling import Resampling
-from trtdsl.passes.workarounds.barriers import through_memory
+from trtdsl.passes.workarounds.barriers import read_from_memory
 from trtdsl.passes.workarounds.fusion import is_fusible, reduced_axes
 
 _MOST_TAPS = 32
@@ -29,18 +26,14 @@ _PAD_COPIES = {"reflect": 2, "replicate": 3}
 def part_nested_taps(graph: Graph) -> Graph:
     slices = Counter(node.inputs[0] for node in graph.layers if isinstance(node.op, Slice))
     products: dict[Node, int] = {}
-    parted, held = set(), cache(through_memory)
+    parted = set()
     for node in graph.nodes:
         before = max((products[node_of(x)] for x in node.inputs if is_fusible(node)), default=1)
         taps = _taps(node) * (_terms(node, slices) if before > 1 else 1)
         if taps > 1 and before * taps > _MOST_TAPS:
             parted.add(node)
         products[node] = _taps(node) if node in parted else before * taps
-
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        return redo(node, [held(inputs[0]), *inputs[1:]]) if node in parted else None
-
-    return rewrite_where(graph, visit)
+    return read_from_memory(graph, parted)
 
 
 def _taps(node: Node) -> int:

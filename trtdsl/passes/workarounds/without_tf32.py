@@ -4,8 +4,7 @@ TF32 keeps 11 bits of each factor, and tensor cores truncate as they add. So eac
 into parts that lose nothing. The largest parts lie on a coarse grid, where even their sum is exact.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,14 @@ import numpy as np
 from trtdsl import ops
 from trtdsl.graph.apply import apply
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
-from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.graph.tensor import Tensor, node_of
 from trtdsl.ops.convolution import Filter
 from trtdsl.ops.indexing import Gather, IndexSelect
 from trtdsl.ops.products import MatMul
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import unfused_sum
-from trtdsl.passes.workarounds.barriers import through_memory
+from trtdsl.passes.workarounds.barriers import read_from_memory
 
 _SHORT_SUM = 128
 """Up to this many terms, the truncation of a sum stays within FP32's own rounding."""
@@ -40,14 +38,9 @@ def without_tf32(graph: Graph, target: Target) -> Graph:
 
 def _with_tables_held(graph: Graph) -> Graph:
     """Else the sums are written out for each use of what a top-k picks, and compile for minutes."""
-    held, varying = cache(through_memory), graph.varying
-
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        if isinstance(node.op, Gather | IndexSelect) and {*map(node_of, node.inputs)} <= varying:
-            return redo(node, [held(inputs[0]), inputs[1]])
-        return None
-
-    return rewrite_where(graph, visit)
+    gathers = (node for node in graph.layers if isinstance(node.op, Gather | IndexSelect))
+    picks = {node for node in gathers if graph.varying.issuperset(map(node_of, node.inputs))}
+    return read_from_memory(graph, picks)
 
 
 def _filtered(op: Filter, x: Tensor) -> Tensor:
