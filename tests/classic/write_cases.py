@@ -34,21 +34,18 @@ def write(folder, name, net, inputs, wanted, shapes=None, precision="fp32", tole
 
 
 def operators():
-    """The table's cases take turns at being static, dynamic and FP16."""
+    """Each case of the table in FP16, the default, and in FP32, static and dynamic by turns."""
     for index, (code, texts) in enumerate(table.CASES):
-        if "bfloat16" not in code:
-            xs, growth = [table.data(text, 1) for text in texts], 1 + (index % 3 == 1)
-            ranges = [Range(table.shape(t, 1), *[table.shape(t, growth)] * 2) for t in texts]
-            precision = ("fp16", 1e-2) if index % 3 == 2 else ("fp32", 1e-5)
-            wanted = table.run(code, table.PyTorch(), *xs)
-            yield (
-                code,
-                table.dsl(code, texts),
-                xs,
-                wanted,
-                dict(zip("xyz", ranges, strict=False)),
-                *precision,
-            )
+        if "bfloat16" in code:
+            continue
+        net, xs = table.dsl(code, texts), [table.data(text, 1) for text in texts]
+        wanted = table.run(code, table.PyTorch(), *xs)
+        ranges = {
+            name: Range(table.shape(text, 1), *[table.shape(text, 1 + index % 2)] * 2)
+            for name, text in zip("xyz", texts, strict=False)
+        }
+        yield f"fp16: {code}", net, xs, wanted, None, "fp16", 1e-2
+        yield f"fp32: {code}", net, xs, wanted, ranges
     for case in map(make_case, range(100)):
         tolerance = 0 if "nearest" in case.arguments["mode"] else 1e-5
         yield (
