@@ -323,6 +323,8 @@ cases(
     "F.cumsum(x, 2), F.cumsum(x > 0, -1)",
     "(*F.sort(x, 1), F.argsort(x, 1, descending=True))",
     "F.sort(x[0, 0], -1, descending=True)",
+    "(r := x[0, 0])[:, :, None] < r[:, None]",
+    "F.relu((r := x[1, :, 2])[..., None] - r[:, None]).sum(2)",
     "F.median(x, 1)",
     "F.sort(x[:, :1], 1)",
     "F.atan2(x, x[:1, :1]), F.atan2(F.relu(x), F.relu(-x))",
