@@ -70,8 +70,8 @@ def test_case(path, tmp_path):
                 dict(zip(engine.inputs, inputs, strict=True)), 0xFF
             )
             results = [named[name] for name in engine.outputs]
-    for result, due in zip(results, wanted, strict=True):
-        assert relative_error(result, due) <= case["tolerance"]
+    errors = [relative_error(result, due) for result, due in zip(results, wanted, strict=True)]
+    assert all(error <= case["tolerance"] for error in errors), errors
 
 
 def of_one_layer(function):

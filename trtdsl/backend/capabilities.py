@@ -23,7 +23,7 @@ class Fault(Flag):
     FUSED_FP32_ADDITION = auto()
     CHANNELS_FIRST_GROUP_NORM = auto()
     FLATTENED_BROADCAST = auto()
-    SLICED_BROADCAST = auto()
+    SQUEEZED_BROADCAST = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()
@@ -90,7 +90,7 @@ CLASSIC_8 = Capabilities(
     targets=(),
     cudnn_plugins=(),
     loads_elsewhere=True,
-    faults=Fault.PADDING_INTO_CONCAT | Fault.SLICED_BROADCAST,
+    faults=Fault.PADDING_INTO_CONCAT | Fault.SQUEEZED_BROADCAST,
 )
 _CLASSIC_9 = replace(
     CLASSIC_8, strong_typing=True, faults=CLASSIC_8.faults | Fault.BF16_DECONVOLUTION
@@ -115,7 +115,7 @@ RTX_1_6 = Capabilities(
     targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
     cudnn_plugins=(),
     loads_elsewhere=False,
-    faults=~Fault.SLICED_BROADCAST,
+    faults=~Fault.SQUEEZED_BROADCAST,
 )
 _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {
     "classic": {

@@ -22,7 +22,7 @@ from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
 from trtdsl.passes.workarounds.reductions import avoid_unsafe_reductions
 from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
 from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
-from trtdsl.passes.workarounds.sliced_broadcasts import copy_broadcast_slices
+from trtdsl.passes.workarounds.squeezed_broadcasts import copy_before_two_broadcasts
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
@@ -44,7 +44,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.IGNORED_TF32_FLAG: without_tf32,
     Fault.KERNEL_REUSE: merge_small_groups,
     Fault.FLATTENED_BROADCAST: lambda graph, _: avoid_flattened_broadcasts(graph),
-    Fault.SLICED_BROADCAST: lambda graph, _: copy_broadcast_slices(graph),
+    Fault.SQUEEZED_BROADCAST: lambda graph, _: copy_before_two_broadcasts(graph),
     Fault.FUSED_FP32_ADDITION: avoid_unsafe_additions,
 }
 """In the order they run."""
