@@ -3,6 +3,7 @@
 import runpy
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from tests.random_networks.judging import assert_right, coarsest_type
 from trtdsl import load_network, load_weights
 from trtdsl.arrays import to_numpy
+from trtdsl.backend.capabilities import CLASSIC_8
 from trtdsl.compile.options import Options
 from trtdsl.compile.pipeline import resolve
 from trtdsl.compile.precision import working_type
@@ -22,6 +24,7 @@ from trtdsl.network import graph_of, network_of
 from trtdsl.passes import prepare
 from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.normalise.plugin_choice import choose_plugin_forms
+from trtdsl.passes.normalise.scans import sum_in_steps
 from trtdsl.passes.speed import SPEEDUPS
 from trtdsl.passes.target import Target
 from trtdsl.runtime.cuda import has_gpu
@@ -31,19 +34,12 @@ _NOT_AS_SOURCE = {"greedy", "kernel", "plugin", "raw"}
 
 
 def passes(net, trial):
-    """With all rewrites, and then without the first that fired, which may have hidden others."""
     dtype = coarsest_type(net)
     for graph, feeds in _as_given_to_passes(net, trial):
-        speedups = list(SPEEDUPS)
-        for _ in range(2):
-            new, fired = prepare(graph, Target(trial.precision, trial.tf32, speedups))
-            what = f"The graph after {fired or 'the workarounds'}"
+        for new, what in _prepared(graph, Target(trial.precision, trial.tf32)):
             _assert_precisions_kept(graph, new, what)
             for feed in feeds:
                 assert_right(network_of(new, {}).evaluate(feed), net, feed, dtype, what)
-            if not fired:
-                break
-            speedups.remove(fired[0])
 
 
 def saving(net, trial):
@@ -110,6 +106,19 @@ def _assert_right_in_turn(run, net, trial, what):
         assert_right(run(feed), net, feed, dtype, what)
 
 
+def _prepared(graph, target):
+    """With all rewrites, then without the first, which may have hidden others, then for 8.6."""
+    speedups = list(SPEEDUPS)
+    for _ in range(2):
+        new, fired = prepare(graph, replace(target, speedups=speedups))
+        yield new, f"The graph after {fired or 'the workarounds'}"
+        if not fired:
+            break
+        speedups.remove(fired[0])
+    classic = replace(target, capabilities=replace(CLASSIC_8, plugins=False))
+    yield prepare(graph, classic)[0], "The graph for TensorRT 8.6"
+
+
 def _as_given_to_passes(net, trial):
     """The graph for the trial's range, and for one size alone, each with inputs."""
     graph, (profile,) = choose_profiles(graph_of(net), trial.ranges(net))
@@ -124,7 +133,8 @@ def _assert_precisions_kept(graph, new, what):
     if not any(node.precision for node in graph.layers):
         return
     graph = choose_plugin_forms(graph, False)
-    working = {node.source for node in expand(graph).layers if node.inputs}
+    steps = sum_in_steps(expand(graph))  # a running sum of one element comes to nothing
+    working = {node.source for node in steps.layers if node.inputs}
     kept = {node for node in graph.layers if node.precision and node.source in working}
     for node in new.layers:
         due = {old.precision for old in graph.layers if old.source == node.source}
