@@ -4,8 +4,9 @@ Every shape rule runs again, so an edit or a new input size is checked like newl
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeAlias
 
 from trtdsl.graph.apply import make_node
@@ -58,6 +59,18 @@ def rewrite_where(
 
     new = replay(graph, replace)
     return _graph_of(graph, new) if changed else graph
+
+
+def rewrite_first_inputs(
+    graph: Graph, readers: Container[Node], change: Callable[[Tensor], Tensor]
+) -> Graph:
+    """The first input of each of these layers is changed, once if they share it."""
+    changed = cache(change)
+
+    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        return redo(node, [changed(inputs[0]), *inputs[1:]]) if node in readers else None
+
+    return rewrite_where(graph, visit)
 
 
 def _graph_of(graph: Graph, new: Mapping[Tensor, Tensor]) -> Graph:

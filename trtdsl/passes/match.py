@@ -121,3 +121,10 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Replacement]], Pass]:
         return run
 
     return as_pass
+
+
+def source_of(x: Tensor, is_view: Callable[[Node], bool]) -> Tensor:
+    """The tensor that `x` is made from by such layers alone."""
+    while is_view(node := node_of(x)):
+        (x,) = node.inputs
+    return x

@@ -5,13 +5,12 @@ a chain of them makes the kernel's source grow exponentially.
 """
 
 from collections.abc import Container, Sequence
-from functools import cache
 
 import numpy as np
 
 from trtdsl import ops
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.replay import redo, rewrite_first_inputs, rewrite_where
 from trtdsl.graph.scope import scope
 from trtdsl.graph.spec import FLOATS
 from trtdsl.graph.tensor import Node, Tensor
@@ -29,12 +28,7 @@ def keep_layers_apart(graph: Graph) -> Graph:
 
 def read_from_memory(graph: Graph, readers: Container[Node]) -> Graph:
     """The first input of each of these layers goes through memory, once if they share it."""
-    held = cache(_through_memory)
-
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        return redo(node, [held(inputs[0]), *inputs[1:]]) if node in readers else None
-
-    return rewrite_where(graph, visit)
+    return rewrite_first_inputs(graph, readers, _through_memory)
 
 
 def _through_memory(x: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ from collections import Counter
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import redo
 from trtdsl.graph.scope import scope
-from trtdsl.graph.tensor import Tensor, node_of
+from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.shape import Reshape
 from trtdsl.ops.warping import GridSample
-from trtdsl.passes.match import Match, Pattern, Replacement, rule
+from trtdsl.passes.match import Match, Pattern, Replacement, rule, source_of
 from trtdsl.passes.workarounds.fusion import unfused
 
 
@@ -35,6 +35,4 @@ def unfuse_grid_samples(graph: Graph) -> Graph:
 
 
 def _before_reshapes(x: Tensor) -> Tensor:
-    while isinstance((node := node_of(x)).op, Reshape):
-        x = node.inputs[0]
-    return x
+    return source_of(x, lambda node: isinstance(node.op, Reshape))

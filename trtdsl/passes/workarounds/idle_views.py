@@ -9,16 +9,16 @@ from collections import Counter
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.op import Op
 from trtdsl.graph.size import product
-from trtdsl.graph.tensor import Node, Tensor, node_of
+from trtdsl.graph.tensor import Node, node_of
 from trtdsl.ops.indexing import Slice
 from trtdsl.ops.shape import Expand, Permute, Reshape
-from trtdsl.passes.match import Match, Pattern, Replacement, rule
+from trtdsl.passes.match import Match, Pattern, Replacement, rule, source_of
 from trtdsl.passes.workarounds.fusion import unfused
 
 
 def copy_idle_views(graph: Graph) -> Graph:
     outputs = set(graph.outputs.values())
-    kinds = {y: (_viewed(y), y.shape) for y in outputs}
+    kinds = {y: (source_of(y, _is_view), y.shape) for y in outputs}
     counts = Counter(kinds.values())
     twins = {y for y in outputs if y.ndim and counts[kinds[y]] > 1 and _is_view(node_of(y))}
 
@@ -27,12 +27,6 @@ def copy_idle_views(graph: Graph) -> Graph:
         return unfused(*view.with_op(view.op)) if view.node.outputs[0] in twins else None
 
     return copy(graph)
-
-
-def _viewed(x: Tensor) -> Tensor:
-    while _is_view(node := node_of(x)):
-        (x,) = node.inputs
-    return x
 
 
 def _is_view(node: Node) -> bool:

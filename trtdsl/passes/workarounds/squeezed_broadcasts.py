@@ -5,15 +5,15 @@ wrong. A gather helps only after the squeeze.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator
 
 from trtdsl.graph.graph import Graph
-from trtdsl.graph.replay import redo, rewrite_where
+from trtdsl.graph.replay import rewrite_first_inputs
 from trtdsl.graph.size import product
 from trtdsl.graph.tensor import Node, Tensor, node_of
 from trtdsl.ops.elementwise import Binary, Where
 from trtdsl.ops.shape import Expand, Permute, Reshape
+from trtdsl.passes.match import source_of
 from trtdsl.passes.workarounds.fusion import unfused
 
 
@@ -23,15 +23,11 @@ def copy_before_two_broadcasts(graph: Graph) -> Graph:
         if isinstance(node_of(x).op, Reshape) and 1 in (source := _viewed(x)).shape:
             views[source].add(node_of(x))
     at_risk = {view for shared in views.values() if len(shared) > 1 for view in shared}
+    return rewrite_first_inputs(graph, at_risk, _squeezed_copy)
 
-    @cache
-    def copied(x: Tensor) -> Tensor:
-        return unfused(x.reshape([n for n in x.shape if n != 1]) if 1 in x.shape else x)
 
-    def visit(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        return redo(node, [copied(inputs[0])]) if node in at_risk else None
-
-    return rewrite_where(graph, visit)
+def _squeezed_copy(x: Tensor) -> Tensor:
+    return unfused(x.reshape([n for n in x.shape if n != 1]) if 1 in x.shape else x)
 
 
 def _broadcast(graph: Graph) -> Iterator[Tensor]:
@@ -43,6 +39,4 @@ def _broadcast(graph: Graph) -> Iterator[Tensor]:
 
 
 def _viewed(x: Tensor) -> Tensor:
-    while isinstance((node := node_of(x)).op, Reshape | Permute):
-        (x,) = node.inputs
-    return x
+    return source_of(x, lambda node: isinstance(node.op, Reshape | Permute))
