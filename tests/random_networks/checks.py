@@ -36,8 +36,8 @@ _NOT_AS_SOURCE = {"greedy", "kernel", "plugin", "raw"}
 def passes(net, trial):
     dtype = coarsest_type(net)
     for graph, feeds in _as_given_to_passes(net, trial):
-        for new, what in _prepared(graph, Target(trial.precision, trial.tf32)):
-            _assert_precisions_kept(graph, new, what)
+        for old, new, what in _prepared(graph, Target(trial.precision, trial.tf32)):
+            _assert_precisions_kept(old, new, what)
             for feed in feeds:
                 assert_right(network_of(new, {}).evaluate(feed), net, feed, dtype, what)
 
@@ -111,12 +111,13 @@ def _prepared(graph, target):
     speedups = list(SPEEDUPS)
     for _ in range(2):
         new, fired = prepare(graph, replace(target, speedups=speedups))
-        yield new, f"The graph after {fired or 'the workarounds'}"
+        yield graph, new, f"The graph after {fired or 'the workarounds'}"
         if not fired:
             break
         speedups.remove(fired[0])
     classic = replace(target, capabilities=replace(CLASSIC_8, plugins=False))
-    yield prepare(graph, classic)[0], "The graph for TensorRT 8.6"
+    steps = sum_in_steps(graph)  # there, a running sum of one element comes to nothing
+    yield steps, prepare(graph, classic)[0], "The graph for TensorRT 8.6"
 
 
 def _as_given_to_passes(net, trial):
@@ -133,8 +134,7 @@ def _assert_precisions_kept(graph, new, what):
     if not any(node.precision for node in graph.layers):
         return
     graph = choose_plugin_forms(graph, False)
-    steps = sum_in_steps(expand(graph))  # a running sum of one element comes to nothing
-    working = {node.source for node in steps.layers if node.inputs}
+    working = {node.source for node in expand(graph).layers if node.inputs}
     kept = {node for node in graph.layers if node.precision and node.source in working}
     for node in new.layers:
         due = {old.precision for old in graph.layers if old.source == node.source}
