@@ -31,6 +31,7 @@ from trtdsl.graph.layer import Layer, Selection, describe, matching, select
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.saving import decode_graph, encode_graph, load_graph, save_graph
 from trtdsl.graph.scope import calling_line
+from trtdsl.graph.size import Size
 from trtdsl.graph.spec import PRECISIONS, Precision, as_dtype
 from trtdsl.graph.summary import summarise
 from trtdsl.graph.tensor import Tensor
@@ -56,7 +57,7 @@ class Network:
     # Writing
 
     @operator
-    def input(self, name: str, shape: Sequence[int | str], dtype: Any = "float32") -> Tensor:
+    def input(self, name: str, shape: Sequence[Size | str], dtype: Any = "float32") -> Tensor:
         """Add an input. A size given as a name, like "h", is chosen at build or run time.
 
         "32*h" is such a size that must be a multiple of 32.

@@ -40,6 +40,16 @@ def test_bad_arguments_are_refused_at_the_users_line(function, message):
         network(function, ("n", 3, "h", "w"))
 
 
+def test_an_input_can_take_the_shape_of_another():
+    net = Network()
+    x = net.input("x", ("n", 3, "2*h"))
+    net.output("y", x * net.input("mask", x.shape))
+    image, mask = np.random.default_rng(0).random((2, 5, 3, 4), np.float32)
+    np.testing.assert_allclose(net.evaluate(image, mask), image * mask, 1e-6)
+    with pytest.raises(TrtDslError, match="numbers and names"):
+        net.input("crop", x[..., 1:].shape)
+
+
 def test_a_tensor_of_another_network_is_refused():
     other = Network().input("other", (2,))
     with pytest.raises(TrtDslError, match="another Network"):

@@ -15,7 +15,7 @@ from functools import cached_property
 from trtdsl.errors import TrtDslError, check_choice
 from trtdsl.graph.conditions import Condition, require
 from trtdsl.graph.op import Op
-from trtdsl.graph.size import Shape, Size, variable
+from trtdsl.graph.size import Shape, Size, Symbolic, variable
 from trtdsl.graph.spec import DTYPES, DType, Spec
 from trtdsl.graph.tensor import Node, Tensor, index_of, node_of
 
@@ -26,13 +26,14 @@ class Input(Op, tag="input"):
     dtype: DType
 
     @staticmethod
-    def of(shape: Sequence[int | str], dtype: DType) -> Input:
+    def of(shape: Sequence[Size | str], dtype: DType) -> Input:
         """An input whose sizes are numbers, names like "h", and multiples like "32*h"."""
         problem = f'A shape is numbers and names, like ("n", 3, "h", "32*w"), not {shape!r}.'
         require(isinstance(shape, tuple | list), problem)
         sizes: list[Size] = []
         for size in shape:
-            if isinstance(size, str) and (named := re.fullmatch(r"(?:([1-9]\d*)\*)?(\D\w*)", size)):
+            text = str(size) if isinstance(size, str | Symbolic) else ""
+            if named := re.fullmatch(r"(?:([1-9]\d*)\*)?(\D\w*)", text):
                 require(named[2].isidentifier(), problem)
                 sizes.append(int(named[1] or 1) * variable(named[2]))
             else:
