@@ -89,7 +89,7 @@ class TopK(Op, tag="topk"):
 
     def lower(self, b: Lowering, x: ITensor) -> list[ITensor]:
         shape, dim = b.inputs[0].shape, self.dim % b.output.ndim
-        if flattened := len(shape) < 2 or len(shape) - dim > 4:  # TensorRT's limits
+        if flattened := not 2 <= len(shape) <= 4:  # above that, 8.6 ranks only the first sample
             x = b.reshape(x, (product(shape[:dim]), shape[dim], product(shape[dim + 1 :])))
         operation = b.trt.TopKOperation.MAX if self.largest else b.trt.TopKOperation.MIN
         k = self.k if isinstance(self.k, int) else 1
