@@ -35,6 +35,7 @@ class Fault(Flag):
     REPEATED_SIZE_CAST = auto()
     DROPPED_RESULT = auto()
     KERNEL_REUSE = auto()
+    UNBATCHED_PRODUCT = auto()
     SHAPE_CHANGE_LEAK = auto()
     UNFORESEEN = auto()
 

@@ -23,6 +23,7 @@ from trtdsl.passes.workarounds.reductions import avoid_unsafe_reductions
 from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
 from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.squeezed_broadcasts import copy_before_two_broadcasts
+from trtdsl.passes.workarounds.unbatched_products import batch_all_products
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
@@ -42,6 +43,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.CAST_TO_BOOL: lambda graph, _: compare_with_zero(graph),
     Fault.REPEATED_SIZE_CAST: lambda graph, _: merge_repeated_sizes(graph),
     Fault.IGNORED_TF32_FLAG: without_tf32,
+    Fault.UNBATCHED_PRODUCT: batch_all_products,
     Fault.KERNEL_REUSE: merge_small_groups,
     Fault.FLATTENED_BROADCAST: lambda graph, _: avoid_flattened_broadcasts(graph),
     Fault.SQUEEZED_BROADCAST: lambda graph, _: copy_before_two_broadcasts(graph),
