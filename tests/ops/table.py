@@ -330,6 +330,8 @@ cases(
     "F.atan2(x, x[:1, :1]), F.atan2(F.relu(x), F.relu(-x))",
     "F.isnan(F.log(x))",
     "F.isinf(1 / F.relu(x))",
+    "F.where(x > 0, x, -T.inf), F.where(x > 0, x, T.nan)",
+    "x + T.tensor([0, -T.inf, 1, T.inf])[:, None, None]",
     "F.nan_to_num(F.log(x) / F.relu(x - 1), 1, 2, 3)",
     "F.asin(x / 8), F.acos(x / 8), F.atanh(x / 8)",
     "F.sinh(x), F.cosh(x), F.asinh(x), F.acosh(abs(x) + 1.5)",

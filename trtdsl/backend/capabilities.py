@@ -24,6 +24,7 @@ class Fault(Flag):
     CHANNELS_FIRST_GROUP_NORM = auto()
     FLATTENED_BROADCAST = auto()
     SQUEEZED_BROADCAST = auto()
+    INFINITE_CONSTANT = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()
@@ -77,6 +78,7 @@ class Capabilities:
     faults: Fault
 
 
+_ONLY_IN_CLASSIC = Fault.SQUEEZED_BROADCAST | Fault.INFINITE_CONSTANT
 CLASSIC_8 = Capabilities(
     strong_typing=False,
     jit=False,
@@ -91,7 +93,7 @@ CLASSIC_8 = Capabilities(
     targets=(),
     cudnn_plugins=(),
     loads_elsewhere=True,
-    faults=Fault.PADDING_INTO_CONCAT | Fault.SQUEEZED_BROADCAST,
+    faults=Fault.PADDING_INTO_CONCAT | _ONLY_IN_CLASSIC,
 )
 _CLASSIC_9 = replace(
     CLASSIC_8, strong_typing=True, faults=CLASSIC_8.faults | Fault.BF16_DECONVOLUTION
@@ -116,7 +118,7 @@ RTX_1_6 = Capabilities(
     targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
     cudnn_plugins=(),
     loads_elsewhere=False,
-    faults=~Fault.SQUEEZED_BROADCAST,
+    faults=~_ONLY_IN_CLASSIC,
 )
 _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {
     "classic": {
