@@ -23,9 +23,9 @@ from trtdsl.ops.constants import Constant
         "x + T.tensor([T.inf, -T.inf, T.nan])",
     ],
 )
-def test_classic_tensorrt_works_infinities_out(code, release, is_kept):
+def test_classic_tensorrt_gets_no_constant_that_is_all_infinite(code, release, is_kept):
     built = as_built(network(lambda x: run(code, ops, x), (8, 3)), capabilities=release)
     x = torch.randn(8, 3)
     np.testing.assert_array_equal(built.evaluate(x), run(code, PyTorch(), x), strict=True)
     constants = [node.op for node in graph_of(built).layers if isinstance(node.op, Constant)]
-    assert any(not np.isfinite(op.value).all() for op in constants) == is_kept
+    assert any(not np.isfinite(op.value).any() for op in constants) == is_kept

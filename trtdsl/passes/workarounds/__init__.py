@@ -16,7 +16,7 @@ from trtdsl.passes.workarounds.group_norms import avoid_unsafe_group_norms
 from trtdsl.passes.workarounds.idle_permutes import reshape_idle_permutes
 from trtdsl.passes.workarounds.idle_pooling import slice_idle_pooling
 from trtdsl.passes.workarounds.idle_views import copy_idle_views
-from trtdsl.passes.workarounds.infinities import compute_infinities
+from trtdsl.passes.workarounds.infinities import gather_infinities
 from trtdsl.passes.workarounds.merged_groups import merge_small_groups
 from trtdsl.passes.workarounds.nested_taps import part_nested_taps
 from trtdsl.passes.workarounds.padding import avoid_unsafe_padding
@@ -49,7 +49,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.FLATTENED_BROADCAST: lambda graph, _: avoid_flattened_broadcasts(graph),
     Fault.SQUEEZED_BROADCAST: lambda graph, _: copy_before_two_broadcasts(graph),
     Fault.FUSED_FP32_ADDITION: avoid_unsafe_additions,
-    Fault.INFINITE_CONSTANT: lambda graph, _: compute_infinities(graph),
+    Fault.INFINITE_CONSTANT: lambda graph, _: gather_infinities(graph),
 }
 """In the order they run."""
 

@@ -1,6 +1,7 @@
-"""A workaround for a TensorRT 8.6 fault: an infinite constant is finite in a fused kernel.
+"""A workaround for a TensorRT 8.6 fault: a lone infinite constant is finite in a fused kernel.
 
-So `x == inf` is false throughout. An infinity that the engine works out is kept.
+So `x == inf` is false throughout. An infinity that is read from an array is kept. A division by 0
+isn't enough before a `where`.
 """
 
 import numpy as np
@@ -12,8 +13,9 @@ from trtdsl.passes.match import Match, Pattern, Replacement, rule
 
 
 @rule(Pattern(Constant))
-def compute_infinities(constant: Match[Constant]) -> Replacement:
+def gather_infinities(constant: Match[Constant]) -> Replacement:
     value, dtype = constant.op.value, constant.op.dtype
     if dtype not in FLOATS or not value.size or np.isfinite(value).any():
         return None
-    return ops.constant(np.nan_to_num(np.sign(value)), dtype) / 0.0
+    array, places = ops.constant(np.append(0, value), dtype), np.arange(value.size) + 1
+    return ops.index_select(array, 0, ops.constant(places)).reshape(value.shape)
