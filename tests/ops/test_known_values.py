@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 
-from tests.support.checks import network
+from tests.support.checks import assert_close, network
 from trtdsl import ops
 
 
@@ -70,3 +71,11 @@ def test_the_reference_averages_a_volume_of_float16_in_fp32():
     np.testing.assert_array_equal(
         net.evaluate(x), np.ones((1, 1, 2, 2, 2), np.float16), strict=True
     )
+
+
+def test_a_strided_bf16_convolution_of_one_column():
+    """On a CPU with AMX, PyTorch's own BF16 kernel is known to be wrong for such a result."""
+    x, weight = torch.randn(1, 3, 24, 2).bfloat16(), torch.randn(32, 3, 7, 7).bfloat16()
+    net = network(lambda x: ops.conv2d(x.to("bfloat16"), weight, None, 2, 3).to("float32"), x.shape)
+    wanted = torch.conv2d(x.double(), weight.double(), None, 2, 3)
+    assert_close(net.evaluate(x.float()), wanted.float(), 4e-3)

@@ -86,12 +86,17 @@ class Filter(Op):
         op = dataclasses.replace(self, weight=weight, stride=stride, dilation=dilation, **more)
         return apply(op, x.unsqueeze(2)).squeeze(2)
 
-    def kernel(self, x: torch.Tensor) -> Any:
-        """The weight, for the reference."""
-        if not self.int8:
-            return like(self.weight, x)
-        scales = channel_scales(self.weight, self.output_axis)
-        return like(np.round(self.weight / scales) * scales, x)
+    def reference(self, x: torch.Tensor) -> object:
+        """Summed in FP32: on CPUs with AMX, PyTorch gets some strided ones wrong in BF16."""
+        weight = self.weight
+        if self.int8:
+            scales = channel_scales(weight, self.output_axis)
+            weight = np.round(weight / scales) * scales
+        bias = None if self.bias is None else like(self.bias, x).float()
+        return self.convolve(x.float(), like(weight, x).float(), bias).to(x.dtype)
+
+    def convolve(self, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> Any:
+        raise NotImplementedError
 
     def add_layer(self, b: Lowering, add: Any, x: ITensor) -> Any:
         weights = b.weights(None if self.int8 else self.weight), b.weights(self.bias)
@@ -146,12 +151,12 @@ class Conv(Filter, tag="conv"):
         layer = self.add_layer(b, b.net.add_convolution_nd, x)
         return self.configure(layer, *zip(*self.margins, strict=True))
 
-    def reference(self, x: torch.Tensor) -> object:
+    def convolve(self, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> Any:
         before, after = zip(*self.margins, strict=True)
         if before != after:
             x, before = F.pad(x, [n for pair in self.margins[::-1] for n in pair]), (0,)
-        weights = self.kernel(x), like(self.bias, x)
-        return getattr(F, self.kind)(x, *weights, self.stride, before, self.dilation, self.groups)
+        function = getattr(F, self.kind)
+        return function(x, weight, bias, self.stride, before, self.dilation, self.groups)
 
     def flops(self, inputs: Sequence[Spec], output: Spec) -> Size:
         return 2 * product(output.shape) * math.prod(self.weight.shape[1:])
@@ -203,8 +208,8 @@ class ConvTranspose(Filter, tag="conv_transpose"):
         after = plain(np.subtract(self.padding, self.output_padding))
         return self.configure(layer, self.padding, after)
 
-    def reference(self, x: torch.Tensor) -> object:
-        arguments = self.arguments | {"weight": self.kernel(x), "bias": like(self.bias, x)}
+    def convolve(self, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> Any:
+        arguments = self.arguments | {"weight": weight, "bias": bias}
         del arguments["int8"]
         return getattr(F, self.kind)(x, **arguments)
 
