@@ -34,8 +34,8 @@ def by_torchvision(x, iou=0.3, most=COUNT):
     return {f"out{n}": y for n, y in enumerate(results)}
 
 
-def judged(results, x):
-    graph = graph_of(network(detections, x.shape))
+def judged(results, x, function=detections):
+    graph = graph_of(network(function, x.shape))
     cut = cut_of(graph)
     both = Graph.of(graph.inputs, {**graph.outputs, **cut})
     exact = {name: y.numpy() for name, y in evaluate(both, {"x": x}).items() if name in cut}
@@ -62,6 +62,16 @@ def test_shifted_boxes_are_not_though_their_scores_are_right():
     results = by_torchvision(sample(0))
     results["out0"] *= 1.25
     assert list(judged(results, sample(0))) == ["out0"]
+
+
+def test_a_sorted_value_in_its_own_place_equals_the_input_that_is_rounded_alike():
+    def risen(x, f=ops):
+        return f.where(f.sort(x[:, :, :8], 2).values > x, x, 0)
+
+    x = sample(0)
+    result = risen(torch.from_numpy(x).half(), torch).float().numpy()
+    assert judged({"out0": result}, x, risen) == {}
+    assert "out0" in judged({"out0": x - result}, x, risen)
 
 
 def test_labels_are_worked_out_again_from_the_floats_that_choose_them():

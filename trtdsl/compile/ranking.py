@@ -9,6 +9,7 @@ outputs must lie among those runs, both in place and as sorted sets of values.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,15 +103,17 @@ def runs_of(
 ) -> Iterator[dict[str, Array]]:
     """`given` has the tail's inputs as an engine worked them out, and `exact` the reference's."""
     generator = torch.Generator().manual_seed(0)
-    for run in range(_MOST_RUNS):
 
-        def step(node: Node, *inputs: torch.Tensor, run: int = run) -> Any:
-            if isinstance(node.op, TopK) and node.op.k != 1 and run:
-                return _with_other_ties(node.op, inputs[0], generator)
-            y = node.op.reference(*inputs)
+    def step(run: int, node: Node, *inputs: torch.Tensor) -> Any:
+        def rounded(y: Any) -> Any:
             is_rounded = run % 2 and isinstance(y, torch.Tensor)
             return rounded_as(y, node, options.precision, options.tf32) if is_rounded else y
 
+        if isinstance(node.op, TopK) and node.op.k != 1 and run:
+            return _with_other_ties(node.op, rounded(inputs[0]), generator)
+        return rounded(node.op.reference(*map(rounded, inputs)))
+
+    for run in range(_MOST_RUNS):
         values = {}
         for name, x in tail.inputs.items():
             value = values[x] = to_torch(given[name], getattr(torch, x.dtype))
@@ -121,7 +124,7 @@ def runs_of(
                 noise = torch.randn(value.shape, generator=generator) * spread
                 values[x] = (value + noise * _MOST_NOISE * run / _MOST_RUNS).to(value.dtype)
         with torch.no_grad():
-            results = run_layers(tail, values, step)
+            results = run_layers(tail, values, partial(step, run))
         yield {name: to_numpy(x) for name, x in results.items()}
 
 
