@@ -53,6 +53,20 @@ def test_the_residue_of_a_flat_map_can_have_any_size_but_must_be_finite():
     assert not is_explained(ops.instance_norm, x, x * torch.nan, **options)
 
 
+def test_a_long_sum_in_fp16_that_a_norm_magnifies():
+    weights, x = torch.rand(3, 1, 21, 21) / 200, torch.rand(1, 1, 40, 40) + 1
+
+    def normed(x):
+        return ops.instance_norm(ops.conv2d(x, weights))
+
+    total = torch.zeros(())
+    for tap, pixels in zip(weights.flatten(1).T, F.unfold(x, 21)[0], strict=True):
+        total = (total + tap.half().float()[:, None] * pixels.half()).half()
+    result = F.instance_norm(total.float().reshape(1, 3, 20, 20))
+    assert is_explained(normed, x, result, rewrites=())
+    assert not is_explained(normed, x, result.flip(2), rewrites=())
+
+
 def test_a_lone_element_has_no_residue():
     net = network(lambda x: ops.group_norm(x, 8), (2, 8, 1))
     assert not net.evaluate(torch.randn(2, 8, 1).numpy()).any()

@@ -8,7 +8,9 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from trtdsl.arrays import Array, to_numpy
+import numpy as np
+
+from trtdsl.arrays import Array, to_numpy, to_torch
 from trtdsl.compile.difference import error_of
 from trtdsl.compile.options import Options
 from trtdsl.compile.precision import working_type
@@ -18,11 +20,11 @@ from trtdsl.graph.evaluate import evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import Precision, as_dtype
 from trtdsl.graph.tensor import Node
-from trtdsl.ops.convolution import Filter
+from trtdsl.ops.convolution import Conv, Filter
 from trtdsl.ops.normalisation import Norm
 from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.ops.products import MatMul
-from trtdsl.optional import torch
+from trtdsl.optional import F, torch
 from trtdsl.passes import prepare
 from trtdsl.passes.normalise.plain_forms import plain_forms
 
@@ -60,7 +62,8 @@ class Rounding:
         exact = exact if trial.is_large_noise else to_numpy(evaluate(steps, trial.inputs)[name])
         # What rounding changes wholly is the residue of a cancellation, and can have any size.
         least = min(error, 1) / _DITHERED_MARGIN
-        runs = _dithered_runs(steps, trial.inputs, self._options)
+        kinds = _dithered_runs, _runs_by_taps
+        runs = (run for kind in kinds for run in kind(steps, trial.inputs, self._options))
         return math.isfinite(error) and any(error_of(run[name], exact) >= least for run in runs)
 
     @cached_property
@@ -130,6 +133,44 @@ def _dithered_runs(
         with suppress(IndexError, RuntimeError):  # a computed index has left its range
             results = evaluate(graph, inputs, write, partial(read, dither))
             yield {name: to_numpy(x) for name, x in results.items()}
+
+
+def _runs_by_taps(
+    graph: Graph, inputs: Mapping[str, Array], options: Options
+) -> Iterator[dict[str, Array]]:
+    """One run, if there are FP16 convolutions, with their sums rounded after each tap.
+
+    Unlike noise, that error is the same all over a flat part of a map, so a norm can magnify it.
+    """
+
+    def is_summed_in_fp16(node: Node) -> bool:
+        types = node.specs[0].dtype, working_type(node, options.precision)
+        return isinstance(node.op, Conv) and "float16" in types
+
+    def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
+        return rounded_as(x, node, options.precision, options.tf32) if node.inputs else x
+
+    def compute(node: Node, *xs: torch.Tensor) -> Any:
+        return _by_taps(node.op, *xs) if is_summed_in_fp16(node) else node.op.reference(*xs)
+
+    if any(map(is_summed_in_fp16, graph.layers)):
+        with suppress(IndexError, RuntimeError):
+            results = evaluate(graph, inputs, rounded, rounded, compute)
+            yield {name: to_numpy(x) for name, x in results.items()}
+
+
+def _by_taps(op: Any, x: torch.Tensor) -> torch.Tensor:
+    padded: Any = F.pad(x.float(), [n for pair in op.margins[::-1] for n in pair])
+    weight: Any = to_torch(op.weight, torch.float16).float()
+    total = torch.zeros(())
+    for tap in np.ndindex(weight.shape[2:]):
+        axes = zip(tap, op.dilation, op.reach, padded.shape[2:], strict=True)
+        window = [slice(t * d, n - reach + 1 + t * d) for t, d, reach, n in axes]
+        parts = padded[(..., *window)], weight[(..., *tap)][(..., *(None,) * op.spatial)]
+        total = (total + getattr(F, op.kind)(*parts, None, op.stride, 0, 1, op.groups)).half()
+    if op.bias is not None:
+        total = total + to_torch(op.bias, torch.float16).reshape(-1, *(1,) * op.spatial)
+    return total.to(x.dtype)
 
 
 def _multiplies(node: Node) -> bool:

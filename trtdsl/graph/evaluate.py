@@ -19,9 +19,13 @@ Watch: TypeAlias = "Callable[[Node, torch.Tensor], torch.Tensor]"
 
 
 def evaluate(
-    graph: Graph, inputs: Mapping[str, Any], watch: Watch | None = None, read: Watch | None = None
+    graph: Graph,
+    inputs: Mapping[str, Any],
+    watch: Watch | None = None,
+    read: Watch | None = None,
+    compute: Callable[..., Any] = lambda node, *inputs: node.op.reference(*inputs),
 ) -> dict[str, torch.Tensor]:
-    """`read` is like `watch`, for each tensor that a layer reads."""
+    """`read` is like `watch`, for each tensor that a layer reads. `compute` runs a layer."""
     arrays = {name: to_numpy(value) for name, value in inputs.items()}
     graph = specialise(graph, bind_sizes(graph.inputs, {k: a.shape for k, a in arrays.items()}))
     values: dict[Tensor, torch.Tensor] = {}
@@ -32,7 +36,7 @@ def evaluate(
             watch(node_of(x), values[x])
 
     def step(node: Node, *arguments: torch.Tensor) -> list[torch.Tensor]:
-        results = _several(node.op.reference(*(read(node, x) if read else x for x in arguments)))
+        results = _several(compute(node, *(read(node, x) if read else x for x in arguments)))
         return [watch(node, x) if watch else x for x in results]
 
     with torch.no_grad():
