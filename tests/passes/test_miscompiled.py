@@ -1,6 +1,7 @@
 """Small networks that TensorRT-RTX 1.6.1 gets wrong or refuses without a workaround."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -22,6 +23,10 @@ DROPPING = [
     "F.max_pool2d(a := x * 2, 2), F.conv2d(b := F.sigmoid(a * a), w(8, 8, 3, 3)), b > 0.7,"
     " F.conv2d(F.tanh(b), w(8, 8, 3, 3))",
     "(y := F.conv2d(x, w(8, 8, 3, 3))), F.cat([y[:, :2], y[:, 2:]], 1)",
+]
+NEARLY_48_KIB = [
+    ("F.group_norm(x * 2, 1)", [(1, 2, 1000), (2, 2, 3060)]),
+    ("F.softmax(x * 2, -1)", [(2, 1000), (2, 12250)]),
 ]
 CASES = [
     (f"F.avg_pool2d(x, 2) + {_SHRUNK('x', 'bilinear')}", "fp16", [(4, 3, 5, 64), (1, 3, 5, 64)]),
@@ -133,6 +138,7 @@ CASES = [
         "fp16",
         [(1, 1, 5), (3, 1, 5)],
     ),
+    *((code, "fp16", shapes) for code, shapes in NEARLY_48_KIB),
     *((code, "fp16", [(2, 256, 12, 10), (1, 256, 12, 10)]) for code in FLATTENED),
     *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
     ("(y := F.sigmoid(x)), F.interpolate(y, None, 1, 'bilinear')", "fp32", [(2, 8, 8, 8)]),
@@ -194,6 +200,14 @@ def test_a_wide_pointwise_convolution_is_no_product_before_a_row_or_a_column(cod
     net, span = problem(code, [(2, 256, 12, 10)])
     plan = net.build_engine(span, verify=False).plan
     assert (b"gemm_from_conv1x1" in plan) == (code not in FLATTENED)
+
+
+@pytest.mark.parametrize(("code", "shapes"), NEARLY_48_KIB)
+def test_a_kernel_gets_past_48_kib_of_shared_memory_but_the_range_stays(code, shapes):
+    net, span = problem(code, shapes)
+    engine = net.build_engine(span, verify=False)
+    assert 48 * 1024 < max(map(int, re.findall(rb"shmem=(\d+)", engine.plan))) < 52 * 1024
+    assert engine.inputs["x"].ranges[0].max == span.max
 
 
 def test_a_resize_to_a_sum_with_an_inputs_own_size_builds():

@@ -35,6 +35,7 @@ class Fault(Flag):
     BF16_DECONVOLUTION = auto()
     REPEATED_SIZE_CAST = auto()
     DROPPED_RESULT = auto()
+    SHARED_MEMORY = auto()
     KERNEL_REUSE = auto()
     UNBATCHED_PRODUCT = auto()
     SHAPE_CHANGE_LEAK = auto()

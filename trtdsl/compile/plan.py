@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from trtdsl.cache import CacheEntry
 from trtdsl.compile.kernel_reuse import specialised_from
 from trtdsl.compile.lowering import NetworkLowering
 from trtdsl.compile.options import Options
-from trtdsl.compile.plan_text import drops_a_result, has_a_huge_kernel
+from trtdsl.compile.plan_text import drops_a_result, has_a_huge_kernel, overfills_shared_memory
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.profiles import envelope
 from trtdsl.compile.progress import run_builder
@@ -99,6 +100,9 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
     faults = options.release.capabilities.faults
     for lowered in lowerings(graph, options, metadata):
         plan = _built(lowered, options)
+        if Fault.SHARED_MEMORY in faults and overfills_shared_memory(plan):
+            with suppress(FaultError):  # the network may not take those sizes
+                plan = _built(_for_wider_ranges(lowered, options), options)
         if Fault.NESTED_TAPS in faults and not options.is_cautious and has_a_huge_kernel(plan):
             raise FaultError(
                 f"{options.release} puts so many of this network's layers into one kernel that it "
@@ -110,6 +114,12 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
         f"{options.release} leaves a layer's result unwritten in this network, so its engine would "
         "be wrong. Try another precision, fewer outputs, or classic TensorRT."
     )
+
+
+def _for_wider_ranges(lowered: Lowered, options: Options) -> Lowered:
+    """Only the builder sees them. The description in the plan keeps the user's."""
+    wider = dataclasses.replace(options, profiles=[each.wider() for each in options.profiles])
+    return dataclasses.replace(lowered, description=describe(lowered.graph, wider, {}))
 
 
 def _built(lowered: Lowered, options: Options) -> bytes:

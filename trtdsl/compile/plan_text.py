@@ -10,6 +10,8 @@ _CALL = re.compile(rb" fqn=(\w+) args=\{([^}]*)\}[^\n]*? output_args=\{([^}]*)\}
 _KERNEL = re.compile(rb'extern "C" __global__ void (?:__launch_bounds__\S* )?(\w+)\(([^)]*)\)\n\{')
 _MOST_SOURCE = 4_000_000
 """Bytes in one kernel. RetinaNet's largest has 1.9 MB, and one of 7 MB compiles for minutes."""
+_SHARED_MEMORY = re.compile(rb" stream=\d+ shmem=(\d+)")
+_NEARLY_ALL = range(47 * 1024 + 1, 48 * 1024 + 1)
 
 
 def drops_a_result(plan: bytes) -> bool:
@@ -30,6 +32,14 @@ def drops_a_result(plan: bytes) -> bool:
 
 def has_a_huge_kernel(plan: bytes) -> bool:
     return any(len(_body(kernel)) > _MOST_SOURCE for kernel in _KERNEL.finditer(plan))
+
+
+def overfills_shared_memory(plan: bytes) -> bool:
+    """Whether a kernel takes nearly all of the 48 KiB that it can have without asking for more.
+
+    That leaves out the 128 bytes or more that each of its reductions adds, and its launch fails.
+    """
+    return any(int(size) in _NEARLY_ALL for size in _SHARED_MEMORY.findall(plan))
 
 
 def _body(kernel: re.Match[bytes]) -> bytes:

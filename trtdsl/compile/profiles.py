@@ -43,6 +43,11 @@ class Profile:
     def bounds(self) -> dict[str, tuple[int, int]]:
         return {name: (size, self.max[name]) for name, size in self.min.items()}
 
+    def wider(self) -> Profile:
+        """With 3% more, or at least one more, of each size that varies."""
+        most = {name: size + math.ceil(size / 32) for name, size in self.max.items()}
+        return Profile(self.min, self.opt, most | self.fixed)
+
     def range_of(self, shape: Sequence[Any]) -> Range:
         corners = (self.min, self.opt, self.max)
         return Range(*(tuple(substitute(size, sizes) for size in shape) for sizes in corners))
