@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +16,7 @@ from trtdsl.compile.options import Options
 from trtdsl.compile.precision import working_type
 from trtdsl.compile.samples import elements_of
 from trtdsl.compile.trials import Trial
-from trtdsl.graph.evaluate import evaluate
+from trtdsl.graph.evaluate import by_reference, evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import Precision, as_dtype
 from trtdsl.graph.tensor import Node
@@ -73,7 +73,11 @@ class Rounding:
 
 
 def evaluate_rounded(
-    graph: Graph, inputs: Mapping[str, Any], precision: Precision, tf32: bool = False
+    graph: Graph,
+    inputs: Mapping[str, Any],
+    precision: Precision,
+    tf32: bool = False,
+    compute: Callable[..., Any] = by_reference,
 ) -> tuple[dict[str, Array], list[Node]]:
     """The reference, rounded wherever a layer reads or writes, and the layers that overflow."""
     overflows: list[Node] = []
@@ -84,7 +88,8 @@ def evaluate_rounded(
             overflows.append(node)
         return y
 
-    return {k: to_numpy(v) for k, v in evaluate(graph, inputs, rounded, rounded).items()}, overflows
+    results = evaluate(graph, inputs, rounded, rounded, compute)
+    return {name: to_numpy(x) for name, x in results.items()}, overflows
 
 
 def rounded_as(x: torch.Tensor, node: Node, precision: Precision, tf32: bool) -> torch.Tensor:
@@ -144,19 +149,19 @@ def _runs_by_taps(
     """
 
     def is_summed_in_fp16(node: Node) -> bool:
-        types = node.specs[0].dtype, working_type(node, options.precision)
-        return isinstance(node.op, Conv) and "float16" in types
-
-    def rounded(node: Node, x: torch.Tensor) -> torch.Tensor:
-        return rounded_as(x, node, options.precision, options.tf32) if node.inputs else x
+        dtype = node.specs[0].dtype
+        held = working_type(node, options.precision) if dtype == "float32" else dtype
+        return isinstance(node.op, Conv) and held == "float16"
 
     def compute(node: Node, *xs: torch.Tensor) -> Any:
-        return _by_taps(node.op, *xs) if is_summed_in_fp16(node) else node.op.reference(*xs)
+        return _by_taps(node.op, *xs) if is_summed_in_fp16(node) else by_reference(node, *xs)
 
     if any(map(is_summed_in_fp16, graph.layers)):
         with suppress(IndexError, RuntimeError):
-            results = evaluate(graph, inputs, rounded, rounded, compute)
-            yield {name: to_numpy(x) for name, x in results.items()}
+            run, overflows = evaluate_rounded(
+                graph, inputs, options.precision, options.tf32, compute
+            )
+            yield from () if overflows else [run]
 
 
 def _by_taps(op: Any, x: torch.Tensor) -> torch.Tensor:

@@ -18,12 +18,16 @@ Watch: TypeAlias = "Callable[[Node, torch.Tensor], torch.Tensor]"
 """Sees each input and each layer's results. What it returns takes a result's place."""
 
 
+def by_reference(node: Node, *inputs: torch.Tensor) -> Any:
+    return node.op.reference(*inputs)
+
+
 def evaluate(
     graph: Graph,
     inputs: Mapping[str, Any],
     watch: Watch | None = None,
     read: Watch | None = None,
-    compute: Callable[..., Any] = lambda node, *inputs: node.op.reference(*inputs),
+    compute: Callable[..., Any] = by_reference,
 ) -> dict[str, torch.Tensor]:
     """`read` is like `watch`, for each tensor that a layer reads. `compute` runs a layer."""
     arrays = {name: to_numpy(value) for name, value in inputs.items()}
