@@ -56,8 +56,9 @@ def test_a_plan_that_still_drops_a_result_is_refused(code, monkeypatch):
     with cautious():
         net.build_engine(span, "fp32", cache=False)
     monkeypatch.setattr("trtdsl.passes.keep_layers_apart", lambda graph: graph)
-    with pytest.raises(TrtDslError, match="leaves a layer's result unwritten"):
+    with pytest.raises(TrtDslError, match="leaves a layer's result unwritten") as error:
         net.build_engine(span, "fp32", cache=False)
+    assert isinstance(error.value.__cause__, TrtDslError)
 
 
 def test_it_keeps_the_values_with_no_resize_or_transposed_convolution():

@@ -76,15 +76,17 @@ def build(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Execut
 
 
 def _past_faults(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
-    """If the cautious form fails too, the error is that of the usual one."""
+    """If the cautious form fails too, its error becomes the cause of the usual one's."""
     try:
         return _checked(graph, options, metadata)
-    except FaultError:
-        if Fault.UNFORESEEN in options.release.capabilities.faults:
-            cautious = dataclasses.replace(options, is_cautious=True, rewrites=())
-            with suppress(TrtDslError):
-                return _checked(graph, cautious, metadata)
-        raise
+    except FaultError as first:
+        if Fault.UNFORESEEN not in options.release.capabilities.faults:
+            raise
+        cautious = dataclasses.replace(options, is_cautious=True, rewrites=())
+        try:
+            return _checked(graph, cautious, metadata)
+        except TrtDslError as second:
+            raise first from second
 
 
 def _checked(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Executor:
