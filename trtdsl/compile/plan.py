@@ -98,9 +98,10 @@ def lower(
 def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Program:
     """Kernels are built in their plain forms."""
     faults = options.release.capabilities.faults
+    can_widen = any(each.min != each.max for each in options.profiles)
     for lowered in lowerings(graph, options, metadata):
         plan = _built(lowered, options)
-        if Fault.SHARED_MEMORY in faults and overfills_shared_memory(plan):
+        if Fault.SHARED_MEMORY in faults and can_widen and overfills_shared_memory(plan):
             with suppress(FaultError):  # the network may not take those sizes
                 plan = _built(_for_wider_ranges(lowered, options), options)
         if Fault.NESTED_TAPS in faults and not options.is_cautious and has_a_huge_kernel(plan):
