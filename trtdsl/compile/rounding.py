@@ -151,7 +151,7 @@ def _runs_by_taps(
     def is_summed_in_fp16(node: Node) -> bool:
         dtype = node.specs[0].dtype
         held = working_type(node, options.precision) if dtype == "float32" else dtype
-        return isinstance(node.op, Conv) and held == "float16"
+        return isinstance(node.op, Conv) and not node.op.int8 and held == "float16"
 
     def compute(node: Node, *xs: torch.Tensor) -> Any:
         return _by_taps(node.op, *xs) if is_summed_in_fp16(node) else by_reference(node, *xs)
