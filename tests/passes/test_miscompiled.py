@@ -28,6 +28,13 @@ NEARLY_48_KIB = [
     ("F.group_norm(x * 2, 1)", [(1, 2, 1000), (2, 2, 3060)]),
     ("F.softmax(x * 2, -1)", [(2, 1000), (2, 12250)]),
 ]
+FIXED_ROWS = [
+    ("F.group_norm(x * 2, 2, w(4), w(4))", [(2, 4, 3060)]),
+    ("F.instance_norm(x * 2, weight=w(3), bias=w(3))", [(2, 3, 110, 111)]),
+    ("F.layer_norm(x * 2, (60, 102), w(60, 102), w(60, 102))", [(1, 60, 102), (2, 60, 102)]),
+    ("F.softmax(x * 2, -1)", [(1, 12250), (2, 12250)]),
+    ("F.rms_norm(x * 2, (12250,))", [(1, 12250), (2, 12250)]),
+]
 CASES = [
     (f"F.avg_pool2d(x, 2) + {_SHRUNK('x', 'bilinear')}", "fp16", [(4, 3, 5, 64), (1, 3, 5, 64)]),
     (f"F.max_pool2d(x, 2) * {_SHRUNK('x * 2', 'nearest')}", "fp16", [(4, 3, 5, 64)]),
@@ -138,7 +145,7 @@ CASES = [
         "fp16",
         [(1, 1, 5), (3, 1, 5)],
     ),
-    *((code, "fp16", shapes) for code, shapes in NEARLY_48_KIB),
+    *((code, "fp16", shapes) for code, shapes in NEARLY_48_KIB + FIXED_ROWS),
     *((code, "fp16", [(2, 256, 12, 10), (1, 256, 12, 10)]) for code in FLATTENED),
     *((code, "fp32", [(2, 8, 8, 8)]) for code in DROPPING),
     ("(y := F.sigmoid(x)), F.interpolate(y, None, 1, 'bilinear')", "fp32", [(2, 8, 8, 8)]),
@@ -208,6 +215,13 @@ def test_a_kernel_gets_past_48_kib_of_shared_memory_but_the_range_stays(code, sh
     engine = net.build_engine(span, verify=False)
     assert 48 * 1024 < max(map(int, re.findall(rb"shmem=(\d+)", engine.plan))) < 52 * 1024
     assert engine.inputs["x"].ranges[0].max == span.max
+
+
+@pytest.mark.parametrize(("code", "shapes"), FIXED_ROWS)
+def test_no_kernel_keeps_a_fixed_row_of_nearly_48_kib(code, shapes):
+    net, span = problem(code, shapes)
+    plan = net.build_engine(span, verify=False).plan
+    assert max(map(int, re.findall(rb"shmem=(\d+)", plan))) < 1024
 
 
 def test_a_resize_to_a_sum_with_an_inputs_own_size_builds():

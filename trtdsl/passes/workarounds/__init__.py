@@ -8,6 +8,7 @@ from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.target import Target
 from trtdsl.passes.workarounds.additions import avoid_unsafe_additions
 from trtdsl.passes.workarounds.attention import unfuse_odd_attention
+from trtdsl.passes.workarounds.cached_rows import avoid_cached_rows
 from trtdsl.passes.workarounds.casts import compare_with_zero
 from trtdsl.passes.workarounds.deconvolutions import avoid_unsafe_deconvolutions
 from trtdsl.passes.workarounds.flattened_maps import avoid_flattened_broadcasts
@@ -36,6 +37,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
         avoid_unsafe_deconvolutions(graph, target)
     ),
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
+    Fault.SHARED_MEMORY: lambda graph, _: avoid_cached_rows(graph),
     Fault.CHANNELS_FIRST_GROUP_NORM: lambda graph, _: expand(avoid_unsafe_group_norms(graph)),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
     Fault.ODD_ATTENTION: lambda graph, _: unfuse_odd_attention(graph),

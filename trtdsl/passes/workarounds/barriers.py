@@ -21,17 +21,17 @@ _SPARE = 8
 
 def keep_layers_apart(graph: Graph) -> Graph:
     def visit(node: Node, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-        return [_through_memory(x) for x in redo(node, inputs)] if inputs else None
+        return [through_memory(x) for x in redo(node, inputs)] if inputs else None
 
     return rewrite_where(graph, visit)
 
 
 def read_from_memory(graph: Graph, readers: Container[Node]) -> Graph:
     """The first input of each of these layers goes through memory, once if they share it."""
-    return rewrite_first_inputs(graph, readers, _through_memory)
+    return rewrite_first_inputs(graph, readers, through_memory)
 
 
-def _through_memory(x: Tensor) -> Tensor:
+def through_memory(x: Tensor) -> Tensor:
     """In FP32, which holds the result whatever precision it was worked out in."""
     if x.dtype not in FLOATS:
         return x
