@@ -40,6 +40,16 @@ def test_a_threshold_that_fp32_crosses():
     assert not is_explained(lambda x: ops.floor(x / 0.3), x + 0.1, crossed + 1, **options)
 
 
+def test_a_folded_layer_whose_fp16_result_is_just_the_threshold():
+    def steps(x):
+        y = ops.conv2d(x.to("float16"), np.full((1, 1, 1, 1), 3.0))
+        return ops.floor(ops.batch_norm(y, [1.8752], [1.0], eps=0) * 8)
+
+    x, eight = torch.full((1, 1, 2, 2), 1.0), torch.full((1, 1, 2, 2), 8.0)
+    assert is_explained(steps, x, eight)
+    assert not is_explained(steps, x + 0.02, eight)
+
+
 def test_cancellation_within_an_operator():
     x = torch.rand(4, 256) - 4
     in_steps = x.half() * (torch.erf(x.half() / 2**0.5) + 1) * 0.5

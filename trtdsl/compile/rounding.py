@@ -111,10 +111,10 @@ def _dithered_runs(
     """
     generator, varying = torch.Generator().manual_seed(0), {node.name for node in graph.varying}
 
-    def rounded(node: Node, x: torch.Tensor, dither: torch.Tensor) -> torch.Tensor:
+    def rounded(node: Node, x: torch.Tensor, dither: torch.Tensor, *held: str) -> torch.Tensor:
         if not (node.name in varying and x.is_floating_point()):  # a resize's taps are exact
             return x
-        types = [as_dtype(x.dtype), working_type(node, options.precision)]
+        types = [*held, as_dtype(x.dtype), working_type(node, options.precision)]
         types += ["float16"] * (options.tf32 and _multiplies(node))  # which has TF32's bits
         steps = 2 ** min(_DITHERED_BITS[each] for each in types)
         fraction, exponent = torch.frexp(x.float())
@@ -123,8 +123,15 @@ def _dithered_runs(
         is_exact = (places == places.round()) | (x == x.round())  # indices must stay whole
         return torch.where(is_exact, x, y)
 
-    def write(node: Node, x: torch.Tensor) -> torch.Tensor:
-        return rounded(node, x, torch.rand(x.shape, generator=generator) * 2 - 1)
+    def write(node: Node, x: torch.Tensor, *held: str) -> torch.Tensor:
+        return rounded(node, x, torch.rand(x.shape, generator=generator) * 2 - 1, *held)
+
+    def compute(node: Node, *xs: torch.Tensor) -> Any:
+        """A sum gets its noise before it is cut to 16 bits, after which it may look exact."""
+        if not (_multiplies(node) and (held := node.specs[0].dtype) in ("float16", "bfloat16")):
+            return by_reference(node, *xs)
+        wide = by_reference(node, *(x.float() for x in xs))
+        return write(node, wide, held).to(getattr(torch, held))
 
     def read(dither: torch.Tensor, node: Node, x: torch.Tensor) -> torch.Tensor:
         x = rounded(node, x, dither)
@@ -136,7 +143,7 @@ def _dithered_runs(
     count = min(math.ceil(_MOST_ELEMENTS / elements_of(graph)), _MOST_RUNS)
     for dither in torch.rand(count, generator=generator) - 0.5:
         with suppress(IndexError, RuntimeError):  # a computed index has left its range
-            results = evaluate(graph, inputs, write, partial(read, dither))
+            results = evaluate(graph, inputs, write, partial(read, dither), compute)
             yield {name: to_numpy(x) for name, x in results.items()}
 
 
