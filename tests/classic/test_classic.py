@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,8 @@ def test_case(path, tmp_path):
         with pytest.raises(TrtDslError, match="Volumes need"):
             net.build_engine(shapes, **options)
         return
+    if case["name"].startswith("fp32: F.conv2d(x, y,"):  # 8.6's kernel for computed weights
+        warnings.filterwarnings("ignore", "This engine can't be captured in a CUDA graph")
     with net.build_engine(shapes, case["precision"], **options) as engine:
         if case["name"].startswith("plugin"):
             engine.save(tmp_path / "e")
