@@ -1,13 +1,14 @@
 import math
 import operator
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trtdsl import TrtDslError
 from trtdsl.compile.float_sizes import by_ratio_in_integers, scaled_in_integers
-from trtdsl.graph.size import bounds, maximum, minimum, substitute, variable
+from trtdsl.graph.size import ARRAY_FUNCTIONS, bounds, maximum, minimum, substitute, variable
 
 h, w = variable("h"), variable("w")
 
@@ -54,6 +55,18 @@ def test_a_ratio_in_integers_rounds_as_python_does(target):
     for side in range(30, 2200):
         for size in (side, side * 3 // 2, side * 3 // 4, side + 7):
             assert by_ratio_in_integers(size, target, side) == math.floor(size * (target / side))
+
+
+@pytest.mark.parametrize("target", [200, 800, 1333])
+def test_a_ratio_fits_the_32_bit_sizes_of_tensorrt_8(target):
+    def in_32_bits(function):
+        return lambda *operands: function(*(np.asarray(x).astype(np.int32) for x in operands))
+
+    size, side = np.meshgrid(np.arange(32, 4097, 37), np.arange(32, 4097))
+    functions = {name: in_32_bits(function) for name, function in ARRAY_FUNCTIONS.items()}
+    found = substitute(by_ratio_in_integers(h, target, w), {"h": size, "w": side}, functions)
+    wanted = np.floor(size * (target / side))
+    assert (found == wanted)[wanted < 8192].all()
 
 
 @pytest.mark.parametrize("use", [int, bool, lambda n: n > 3, lambda n: n / 2, lambda n: n * 0.5])

@@ -40,9 +40,9 @@ def by_ratio_in_integers(size: Size, target: int, side: Size) -> Size:
     rest: Size = target
     for factor in (2**14, 2**13, 2**13, lift):  # what is left of the quotient after 53 bits
         rest = maximum(rest * factor % side, 0)
-    half_gap = target * _power_of_two(whole, 2, range(13)) * lift
+    half_gap = target * lift // (8192 // _power_of_two(whole, 2, range(13)))  # fits 32 bits
     is_exact, went_down = 1 - _is_above(size * target % side, 0), _is_above(side, 2 * rest)
-    is_short = _is_above(is_exact + went_down + _is_above(whole * rest * 8192, half_gap), 2)
+    is_short = _is_above(is_exact + went_down + _is_above(whole * rest, half_gap), 2)
     return size * target // side - is_short
 
 

@@ -48,11 +48,12 @@ def transform(
     usual |= {"image_mean": IMAGENET["mean"], "image_std": IMAGENET["std"]}
     own = saved.settings(w, **usual | defaults)
     mean, std = (np.reshape(own[name], (-1, 1, 1)) for name in ("image_mean", "image_std"))
-    by_short = ratio(least or own["min_size"][-1], minimum(*image.shape[2:]))
-    by_long = ratio(most or own["max_size"], maximum(*image.shape[2:]))
-    size = tuple(
-        maximum(minimum(scaled(n, by_short), scaled(n, by_long)), 1) for n in image.shape[2:]
-    )
+    least, most = least or own["min_size"][-1], most or own["max_size"]
+    sides = image.shape[2:]
+    by_short, by_long = ratio(least, minimum(*sides)), ratio(most, maximum(*sides))
+    fitted = (minimum(scaled(n, by_short), scaled(n, by_long)) for n in sides)
+    # No side passes `most`. Classic TensorRT plans its memory by bounds, and needs to be told so.
+    size = tuple(maximum(most - maximum(most - n, 0), 1) for n in fitted)
     size = tuple(own["fixed_size"][::-1]) if own["fixed_size"] else size
     x = ops.interpolate((image - mean) / std, size, mode="bilinear")
     return ops.pad(
