@@ -1,7 +1,7 @@
 """Engines to and from Ultralytics, against its own code.
 
-It runs plans only on classic TensorRT. Elsewhere its two methods that call TensorRT are replaced,
-and the rest is its own: reading the file, preparing frames, and NMS.
+It runs plans only on classic TensorRT, as in test_ultralytics_classic.py. Here its two methods that
+call TensorRT are replaced, and the rest is its own: reading the file, preparing frames, and NMS.
 """
 
 import json
@@ -9,9 +9,8 @@ import re
 
 import numpy as np
 import pytest
-import torch
 
-from tests.support.families import bus_photo, yolo
+from tests.support.their_yolo import FRAME, SIZE, assert_same, predicted, saved, their_result
 from trtdsl import (
     Network,
     Range,
@@ -23,48 +22,9 @@ from trtdsl import (
     ops,
 )
 from trtdsl.deploy.ultralytics import for_ultralytics
-from trtdsl.optional import is_installed
-from trtdsl.vision import Predictor, for_frames, read_image
+from trtdsl.vision import Predictor, for_frames
 
 pytestmark = pytest.mark.filterwarnings("ignore:Ultralytics can't load a plan of TensorRT-RTX")
-SIZE = 96
-FRAME = read_image(bus_photo())[::9, ::9]
-BGR = FRAME[..., ::-1].copy()
-
-
-def saved(name, folder):
-    model = yolo(name)
-    model.end2end = "26" in name
-    model.names = {n: f"né {n}" for n in range(7)}
-    task = {"seg": "segment", "cls": "classify"}.get(name[8:], name[8:] or "detect")
-    torch.save({"model": model, "train_args": {"task": task, "imgsz": SIZE}}, folder / "best.pt")
-    return folder / "best.pt"
-
-
-def predicted(path, **options):
-    from ultralytics import YOLO
-
-    options = {"conf": 0.001, "max_det": 5, "rect": False, "verbose": False} | options
-    return YOLO(path).predict(BGR, **options)[0]
-
-
-def their_result(path):
-    return predicted(
-        path,
-        device="cpu",
-        **({"nms": False} if models.yolo(path).metadata.get("head") == "end2end" else {}),
-    )
-
-
-def assert_same(result, wanted, tolerance=1e-2):
-    assert result.names == wanted.names
-    parts = [n for n in ("boxes", "obb", "keypoints", "probs") if getattr(wanted, n) is not None]
-    for name in parts:
-        ours, theirs = (getattr(each, name).data.cpu() for each in (result, wanted))
-        assert len(theirs)
-        torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=0)
-    if wanted.masks is not None:
-        assert (result.masks.data.cpu() != wanted.masks.data).float().mean() < 0.01
 
 
 @pytest.fixture
@@ -108,8 +68,7 @@ def test_on_the_gpu(running_with, tmp_path):
         (1, 3, SIZE, SIZE), "fp32", tf32=False, verify=False, optimization_level=0
     )
     path, wanted = export_ultralytics(engine, tmp_path / "best.engine"), their_result(checkpoint)
-    if not is_installed("tensorrt"):
-        running_with(load_engine(path))
+    running_with(load_engine(path))
     assert_same(predicted(path, device=0), wanted, 0.1)
 
 

@@ -24,6 +24,8 @@ from weights.classic_unet import ClassicUNet
 TEXT = Path(__file__).with_name("every_layer.cfg").read_text()
 NEW_HEADER, OLD_HEADER = struct.pack("<3iq", 0, 2, 5, 64), struct.pack("<4i", 0, 1, 0, 64)
 OPENCVS_EPS = 1e-6
+BEST_BOX = [167.1, 7.5, 299.4, 320]
+"""OpenCV's, for Yolo-Fastest on `zidane()`, cut to the picture."""
 
 
 def write_weights(cfg, header=NEW_HEADER):
@@ -118,15 +120,25 @@ def test_the_stock_files(checkpoints, tmp_path, name):
     assert_like_opencvs(net.evaluate(x), cfg, x)
 
 
-def test_a_trained_model(checkpoints):
-    cfg = checkpoints / "darknet/yolo-fastest-1.1.cfg"
+def zidane():
     photo = Image.open(ASSETS / "zidane.jpg")
-    pixels = np.asarray(photo.resize((320, 320), Image.Resampling.BILINEAR))
+    return np.asarray(photo.resize((320, 320), Image.Resampling.BILINEAR))
+
+
+def test_a_trained_model(checkpoints):
+    cfg, pixels = checkpoints / "darknet/yolo-fastest-1.1.cfg", zidane()
     x = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None] / np.float32(255))
     assert_like_opencvs(models.load(cfg, eps=OPENCVS_EPS).evaluate(x), cfg, x)
     found = Predictor(models.load(cfg), reference=True)(pixels)[0]
     assert (found.name, round(found.score, 3)) == ("person", 0.968)
-    np.testing.assert_allclose(found.box, [167.1, 7.5, 299.4, 320], atol=0.1)
+    np.testing.assert_allclose(found.box, BEST_BOX, atol=0.1)
+
+
+@pytest.mark.gpu
+def test_a_trained_model_on_the_gpu(checkpoints):
+    found = Predictor(models.load(checkpoints / "darknet/yolo-fastest-1.1.weights"))(zidane())[0]
+    assert (found.name, found.score) == ("person", pytest.approx(0.968, abs=0.01))
+    np.testing.assert_allclose(found.box, BEST_BOX, atol=1)
 
 
 def test_every_box_of_a_photo_is_opencvs(checkpoints, tmp_path, capsys):

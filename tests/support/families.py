@@ -139,15 +139,23 @@ FAMILIES = {
 }
 
 
-def yolo(name, **arguments):
-    """A random YOLO from Ultralytics' own description of it, such as "yolov8n-seg"."""
+def yolo(name, shallow=False, **arguments):
+    """A random YOLO from Ultralytics' own description of it, such as "yolov8n-seg".
+
+    `shallow` puts its head on four convolutions.
+    """
     from ultralytics.nn import tasks
 
     kinds = {"seg": "Segmentation", "pose": "Pose", "obb": "OBB", "cls": "Classification"}
     kinds |= {"world": "World", "rtdetr": "RTDETRDetection"}
     kind = next((kind for word, kind in kinds.items() if f"-{word}" in f"-{name}"), "Detection")
+    layers = tasks.yaml_model_load(f"{name}.yaml")
+    if shallow:
+        source, *head = layers["head"][-1]
+        layers["backbone"] = [[-1, 1, "Conv", [256, 5, 8]]] + [[-1, 1, "Conv", [256, 3]]] * 3
+        layers["head"] = [[[3] if isinstance(source, list) else -1, *head]]
     torch.manual_seed(0)
-    model = getattr(tasks, f"{kind}Model")(f"{name}.yaml", verbose=False, **{"nc": 7} | arguments)
+    model = getattr(tasks, f"{kind}Model")(layers, verbose=False, **{"nc": 7} | arguments)
     return randomise(model, torch.rand(2, 3, 128, 128))
 
 
