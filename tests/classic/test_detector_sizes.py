@@ -3,16 +3,12 @@
 import math
 
 import numpy as np
-import pytest
 
+from tests.support.classic import NEEDS_CLASSIC
 from trtdsl import Network, load_weights
 from trtdsl.models.detection import corner, transform
-from trtdsl.optional import is_installed
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not is_installed("tensorrt"), reason="it needs classic TensorRT"),
-]
+pytestmark = NEEDS_CLASSIC
 
 
 def test_the_default_range_builds_and_rounds_as_torchvision_does():

@@ -7,17 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.classic import NEEDS_CLASSIC
 from tests.support.detectors import rows_of, share_found
 from tests.support.families import bus_photo
 from tests.support.their_yolo import SIZE, assert_same, predicted, saved, their_result
 from trtdsl import Range, export_ultralytics, load_engine, models
-from trtdsl.optional import is_installed
 from trtdsl.vision import Predictor, read_image
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not is_installed("tensorrt"), reason="Ultralytics needs classic TensorRT"),
-]
+pytestmark = NEEDS_CLASSIC
 PHOTO = read_image(bus_photo())
 SQUARE = PHOTO[::8, ::8][:SIZE, :SIZE].copy()
 """Neither side resizes it, so both give the plan the same numbers."""

@@ -8,8 +8,11 @@ from trtdsl.optional import is_installed
 
 WEIGHTS = Path(__file__).parents[2] / "weights"
 QUICK = {"tensorrt": "classic", "optimization_level": 0, "tf32": False}
-ON_CLASSIC = [
+NEEDS_CLASSIC = [
     pytest.mark.gpu,
-    pytest.mark.filterwarnings("ignore:The (engine's results|outputs .*) are not checked"),
     pytest.mark.skipif(not is_installed("tensorrt"), reason="classic TensorRT isn't installed"),
+]
+ON_CLASSIC = [
+    *NEEDS_CLASSIC,
+    pytest.mark.filterwarnings("ignore:The (engine's results|outputs .*) are not checked"),
 ]

@@ -9,6 +9,7 @@ import torchvision
 
 from tests.support.checks import expected
 from tests.support.families import bus_photo, yolo
+from tests.support.their_yolo import predicted
 from trtdsl import TrtDslWarning, models
 from trtdsl.vision import Predictor, for_frames, read_image
 from trtdsl.vision.frames import preparation
@@ -84,18 +85,10 @@ def test_ultralytics_own_detections(checkpoints, on_gpu, by_class):
 
 
 def ultralytics_result(model, task, frame, threshold, folder):
-    from ultralytics import YOLO
-
     torch.save({"model": model, "train_args": {"task": task, "imgsz": 160}}, folder / "model.pt")
-    options = {
-        "conf": threshold,
-        "rect": False,
-        "retina_masks": True,
-        "device": "cpu",
-        "verbose": False,
-    }
+    options = {"conf": threshold, "max_det": 300, "retina_masks": True, "device": "cpu"}
     options |= {"nms": False} if getattr(model, "end2end", False) else {}
-    return YOLO(folder / "model.pt").predict(frame[..., ::-1].copy(), **options)[0]
+    return predicted(folder / "model.pt", frame, **options)
 
 
 @on_both

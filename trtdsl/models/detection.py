@@ -53,6 +53,7 @@ def transform(
     by_short, by_long = ratio(least, minimum(*sides)), ratio(most, maximum(*sides))
     fitted = (minimum(scaled(n, by_short), scaled(n, by_long)) for n in sides)
     # No side passes `most`. Classic TensorRT plans its memory by bounds, and needs to be told so.
+    # `minimum(n, most)` is n + most - max(n, most), which wouldn't show it that bound.
     size = tuple(maximum(most - maximum(most - n, 0), 1) for n in fitted)
     size = tuple(own["fixed_size"][::-1]) if own["fixed_size"] else size
     x = ops.interpolate((image - mean) / std, size, mode="bilinear")
