@@ -53,7 +53,7 @@ def test_case(path, tmp_path):
     inputs, wanted = ([data[k] for k in data if k.startswith(side)] for side in ("in", "out"))
     net = trtdsl.load_network(path.with_suffix(".safetensors"))
     shapes = {name: Range(*corners) for name, corners in case["shapes"].items()}
-    level = QUICK if case["name"].startswith("model") else 3
+    level = QUICK if case["name"].startswith(("model", "quick")) else 3
     options = {"tf32": False, "tensorrt": "classic", "optimization_level": level}
     samples_a_volume = "grid_sample" in case["name"] and inputs[0].ndim == 5
     if samples_a_volume and "TensorRT 8" in str(find_release("classic")):

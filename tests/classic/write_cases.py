@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torchvision.ops import nms
 
 from tests.ops import test_table as table
 from tests.support.checks import ROOT, expected, listed, network
@@ -95,6 +96,39 @@ def fp32_scopes():
     yield "NMS of large boxes", net, [boxes, scores], net.evaluate(boxes, scores), None, "fp16"
 
 
+def default_batches():
+    """The usual batch is 1, and the inputs have more."""
+
+    def one_to_four(net, *inputs):
+        ranges = (Range(*((n, *x.shape[1:]) for n in (1, 1, 4))) for x in inputs)
+        return dict(zip(net.inputs, ranges, strict=True))
+
+    x, y = torch.randn(2, 1, 1024), torch.randn(2, 1024, 1024)
+    net = network(lambda x, y: ops.layer_norm(x @ y, 1024), ("n", 1, 1024), ("n", 1024, 1024))
+    yield "quick: a product", net, [x, y], F.layer_norm(x @ y, [1024]), one_to_four(net, x, y)
+    corners, scores = torch.rand(2, 3000, 2) * 200, torch.rand(2, 3000)
+    boxes = torch.cat([corners, corners + 30], 2)
+    kept = torch.stack([nms(*image, 0.4)[:100] for image in zip(boxes, scores, strict=True)])
+    options = {"max_count": 100, "candidates": 3072}
+    net = network(lambda x, y: ops.nms(x, y, 0.4, **options).indices, ("n", 3000, 4), ("n", 3000))
+    for name in ("quick: NMS of a batch", "NMS of a batch"):
+        yield name, net, [boxes, scores], kept, one_to_four(net, boxes, scores)
+
+
+def volume_norms():
+    x, weight, bias = torch.randn(2, 8, 9, 10, 11) * 3 + 200, torch.rand(8), torch.rand(8)
+
+    def both(library, x):
+        return [
+            library.instance_norm(x, weight=weight, bias=bias),
+            library.group_norm(x, 2, weight, bias),
+        ]
+
+    net = network(lambda x: both(ops, x), ("n", 8, "d", "h", "w"))
+    wide = {"x": Range((1, 8, 2, 2, 2), (1, 8, 128, 128, 128), (4, 8, 128, 128, 128))}
+    yield "quick: norms of a volume", net, [x], both(F, x), wide, "fp16", 1e-4
+
+
 def whole_models():
     net, photo = models.unet(ROOT / "weights/textures.safetensors"), ROOT / "weights/textures.png"
     x = read_image(photo)[None, None, ..., 0] / np.float32(255)
@@ -131,7 +165,8 @@ def main(folder):
         yolo.save(named / "yolo.safetensors")
         found = Predictor(yolo, reference=True, size=(640, 480))(bus_photo())
         np.save(named / "bus-boxes.npy", sorted(item.box for item in found))
-    for case in (*whole_models(), *plugins(), *fp32_scopes(), *operators()):
+    kinds = whole_models, plugins, fp32_scopes, operators, default_batches, volume_norms
+    for case in (case for kind in kinds for case in kind()):
         write(folder, *case)
 
 

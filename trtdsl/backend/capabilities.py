@@ -25,6 +25,8 @@ class Fault(Flag):
     FLATTENED_BROADCAST = auto()
     SQUEEZED_BROADCAST = auto()
     INFINITE_CONSTANT = auto()
+    LONE_PRODUCT = auto()
+    VOLUME_NORM = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()
@@ -80,6 +82,7 @@ class Capabilities:
 
 
 _ONLY_IN_CLASSIC = Fault.SQUEEZED_BROADCAST | Fault.INFINITE_CONSTANT
+_ONLY_IN_8 = Fault.LONE_PRODUCT | Fault.VOLUME_NORM
 CLASSIC_8 = Capabilities(
     strong_typing=False,
     jit=False,
@@ -94,10 +97,10 @@ CLASSIC_8 = Capabilities(
     targets=(),
     cudnn_plugins=(),
     loads_elsewhere=True,
-    faults=Fault.PADDING_INTO_CONCAT | _ONLY_IN_CLASSIC,
+    faults=Fault.PADDING_INTO_CONCAT | _ONLY_IN_CLASSIC | _ONLY_IN_8,
 )
 _CLASSIC_9 = replace(
-    CLASSIC_8, strong_typing=True, faults=CLASSIC_8.faults | Fault.BF16_DECONVOLUTION
+    CLASSIC_8, strong_typing=True, faults=CLASSIC_8.faults & ~_ONLY_IN_8 | Fault.BF16_DECONVOLUTION
 )
 _CLASSIC_10 = replace(
     _CLASSIC_9,
@@ -119,7 +122,7 @@ RTX_1_6 = Capabilities(
     targets=(TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)),
     cudnn_plugins=(),
     loads_elsewhere=False,
-    faults=~_ONLY_IN_CLASSIC,
+    faults=~(_ONLY_IN_CLASSIC | _ONLY_IN_8),
 )
 _TABLE: dict[str, dict[tuple[int, ...], Capabilities]] = {
     "classic": {

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +11,15 @@ from trtdsl.backend.capabilities import Fault
 from trtdsl.backend.installing import this_machine
 from trtdsl.backend.log import errors_logged, quote
 from trtdsl.backend.plugins import check_cudnn
+from trtdsl.backend.release import Release
 from trtdsl.cache import CacheEntry
 from trtdsl.compile.kernel_reuse import specialised_from
+from trtdsl.compile.lone_products import without_lone_products
 from trtdsl.compile.lowering import NetworkLowering
 from trtdsl.compile.options import Options
 from trtdsl.compile.plan_text import drops_a_result, has_a_huge_kernel, overfills_shared_memory
 from trtdsl.compile.precision import working_type
-from trtdsl.compile.profiles import envelope
+from trtdsl.compile.profiles import Profile, envelope
 from trtdsl.compile.progress import run_builder
 from trtdsl.errors import FaultError, TrtDslError
 from trtdsl.graph.binding import is_named, named_part
@@ -100,10 +102,13 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
     faults = options.release.capabilities.faults
     can_widen = any(each.min != each.max for each in options.profiles)
     for lowered in lowerings(graph, options, metadata):
-        plan = _built(lowered, options)
+        profiles = options.profiles
+        if Fault.LONE_PRODUCT in faults:
+            profiles = [without_lone_products(lowered.graph, each) for each in profiles]
+        plan = _built(lowered, options, profiles)
         if Fault.SHARED_MEMORY in faults and can_widen and overfills_shared_memory(plan):
             with suppress(FaultError):  # the network may not take those sizes
-                plan = _built(_for_wider_ranges(lowered, options), options)
+                plan = _built(lowered, options, [each.wider() for each in profiles])
         if Fault.NESTED_TAPS in faults and not options.is_cautious and has_a_huge_kernel(plan):
             raise FaultError(
                 f"{options.release} puts so many of this network's layers into one kernel that it "
@@ -117,14 +122,10 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
     )
 
 
-def _for_wider_ranges(lowered: Lowered, options: Options) -> Lowered:
-    """Only the builder sees them. The description in the plan keeps the user's."""
-    wider = dataclasses.replace(options, profiles=[each.wider() for each in options.profiles])
-    return dataclasses.replace(lowered, description=describe(lowered.graph, wider, {}))
-
-
-def _built(lowered: Lowered, options: Options) -> bytes:
-    graph, inputs = lowered.graph, lowered.description.inputs
+def _built(lowered: Lowered, options: Options, profiles: Sequence[Profile]) -> bytes:
+    """Only the builder sees these profiles. The description in the plan keeps the user's."""
+    graph = lowered.graph
+    inputs = _input_ports(graph, options.release, profiles)
     fp16 = any(working_type(node, options.precision) == "float16" for node in graph.layers)
     with errors_logged() as errors:
         plan = serialise(
@@ -137,12 +138,19 @@ def _built(lowered: Lowered, options: Options) -> bytes:
             is_quantised(graph),
         )
     if plan is None:
-        is_too_new = any("CUDA error 222" in text for text in errors)
-        older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
-        advice = f" Update the NVIDIA driver, or: {older}" * is_too_new
-        problem = f"{options.release} failed to build the engine.{advice}"
+        problem = f"{options.release} failed to build the engine.{_remedy(options, errors)}"
         raise failure(problem, errors, FaultError, _blame(graph, errors))
     return plan
+
+
+def _remedy(options: Options, errors: list[str]) -> str:
+    older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
+    by_sign = {
+        "CUDA error 222": f" Update the NVIDIA driver, or: {older}",
+        "memSize >= 0": " It can't bound a run-time size here. Give a fixed shape.",
+        "verify_output_type": ' It mixes up FP16 and FP32 here. Build with precision="fp32".',
+    }
+    return "".join(remedy for sign, remedy in by_sign.items() if sign in " ".join(errors))
 
 
 def new_builder(options: Options) -> Any:
@@ -197,15 +205,7 @@ def serialise(
 
 def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Description:
     port_type = options.release.port_type
-    inputs = {
-        name: Port(
-            port_type(x.dtype),
-            dims(x.shape),
-            tuple(profile.range_of(x.shape) for profile in options.profiles),
-            tuple(named_part(size)[1] if is_named(size) else 1 for size in x.shape),
-        )
-        for name, x in graph.inputs.items()
-    }
+    inputs = _input_ports(graph, options.release, options.profiles)
     outputs = {name: Port(port_type(x.dtype), dims(x.shape)) for name, x in graph.outputs.items()}
     return Description(
         str(options.release),
@@ -219,6 +219,18 @@ def describe(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Des
         compute_capability="{}.{}".format(*options.target_gpu) if options.target_gpu else None,
         is_cautious=options.is_cautious,
     )
+
+
+def _input_ports(graph: Graph, release: Release, profiles: Sequence[Profile]) -> dict[str, Port]:
+    return {
+        name: Port(
+            release.port_type(x.dtype),
+            dims(x.shape),
+            tuple(profile.range_of(x.shape) for profile in profiles),
+            tuple(named_part(size)[1] if is_named(size) else 1 for size in x.shape),
+        )
+        for name, x in graph.inputs.items()
+    }
 
 
 def _blame(graph: Graph, errors: list[str]) -> str:

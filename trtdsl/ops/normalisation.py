@@ -177,6 +177,12 @@ def _per_channel(op: Norm, b: Lowering, x: ITensor, groups: int) -> ITensor:
     return b.reshape(y, shape) if extra else y
 
 
+def standardised(x: Tensor, dim: Ints, eps: float) -> Tensor:
+    """A norm in plain layers, with no weight or bias."""
+    centred = x - x.mean(dim, keepdim=True)
+    return centred * rsqrt((centred * centred).mean(dim, keepdim=True) + eps)
+
+
 def _affine(weight: ArrayLike | None, bias: ArrayLike | None) -> tuple[Array | None, Array | None]:
     return optional_array(weight, "weight"), optional_array(bias, "bias")
 

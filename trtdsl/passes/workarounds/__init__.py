@@ -26,6 +26,7 @@ from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
 from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.squeezed_broadcasts import copy_before_two_broadcasts
 from trtdsl.passes.workarounds.unbatched_products import batch_all_products
+from trtdsl.passes.workarounds.volume_norms import write_out_volume_norms
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
@@ -39,6 +40,7 @@ _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.PADDING_INTO_CONCAT: lambda graph, _: avoid_unsafe_padding(graph),
     Fault.SHARED_MEMORY: lambda graph, _: avoid_cached_rows(graph),
     Fault.CHANNELS_FIRST_GROUP_NORM: lambda graph, _: expand(avoid_unsafe_group_norms(graph)),
+    Fault.VOLUME_NORM: lambda graph, _: expand(write_out_volume_norms(graph)),
     Fault.FUSED_REDUCTION: lambda graph, _: avoid_unsafe_reductions(graph),
     Fault.ODD_ATTENTION: lambda graph, _: unfuse_odd_attention(graph),
     Fault.IDLE_PERMUTE: lambda graph, _: reshape_idle_permutes(graph),

@@ -11,7 +11,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Size, all_fixed, product
 from trtdsl.ops.activation import Softmax
-from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm
+from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm, standardised
 from trtdsl.ops.reduction import Reduce
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.normalise.expand import expand
@@ -45,9 +45,7 @@ def _write_out_norm(norm: Match[InstanceNorm | GroupNorm | LayerNorm]) -> Replac
     scale, shift = op.affine(weighted)
     with scope(precision="fp32"):
         rows = x.to("float32").reshape(-1, int(product(x.shape[kept:])) // groups)
-        centred = rows - rows.mean(1, keepdim=True)
-        y = centred * ops.rsqrt((centred * centred).mean(1, keepdim=True) + op.eps)
-        return (y.reshape(x.shape) * scale + shift).to(x.dtype)
+        return (standardised(rows, 1, op.eps).reshape(x.shape) * scale + shift).to(x.dtype)
 
 
 @rule(Pattern(Softmax))
