@@ -52,6 +52,24 @@ def test_a_stream_that_is_left_leaves_no_thread():
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_kept_error_does_not_keep_the_source_open(grouped):
+    """As a notebook keeps that of Ctrl-C, while its user opens the camera again."""
+    is_closed = threading.Event()
+
+    def camera():
+        try:
+            yield from itertools.count()
+        finally:
+            is_closed.set()
+
+    stream = waiting(camera(), 4, lambda *_: True) if grouped else overlapped(abs, camera(), 2)
+    next(stream)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        stream.throw(KeyboardInterrupt)
+    assert is_closed.wait(10), kept
+
+
 @pytest.mark.parametrize("where", ["call", "source", "source of groups"])
 def test_a_stream_may_be_closed_on_its_own_thread(where):
     """As the garbage collector does with one that was dropped."""

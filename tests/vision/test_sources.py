@@ -8,6 +8,7 @@ import threading
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ from trtdsl.cli import predict_video
 from trtdsl.vision import Predictor, for_frames
 from trtdsl.vision.preparing import rows_read
 from trtdsl.vision.recipe import Recipe
+from trtdsl.vision.sources import video
 
 ROWS, COLUMNS = np.indices((48, 64))
 SMOOTH = np.stack([ROWS * 4 + 20, COLUMNS * 3 + 30, 220 - ROWS - COLUMNS], 2).astype(np.uint8)
@@ -41,6 +43,10 @@ def mirror(request):
 @functools.cache
 def mirror_engine():
     return MIRROR.build_engine(None, "fp32", specialize=False)
+
+
+def open_files():
+    return [file.path for file in psutil.Process().open_files()]
 
 
 def distance(a, b):
@@ -215,12 +221,25 @@ def test_the_command_keeps_a_videos_timing(cli, tmp_path):
     assert "no earlier result" in cli(*arguments, "clip.mp4", status=1)
 
 
-def test_an_interrupted_video_is_playable(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stalls", [False, True])
+def test_an_interrupted_video_is_playable(stalls, tmp_path, monkeypatch):
+    """A source that stalls is still being read when the command ends."""
+    has_stalled, has_ended, readers = threading.Event(), threading.Event(), set()
+
+    def planes(picture, planes=video._planes):
+        readers.add(threading.current_thread())
+        if stalls and picture.time > 0.15:
+            has_stalled.set()
+            has_ended.wait(60)
+        return planes(picture)
+
     def add(movie, rgb, time, add=predict_video._Movie.add):
         if time > 0.1:
+            assert not stalls or has_stalled.wait(60)
             raise KeyboardInterrupt
         add(movie, rgb, time)
 
+    monkeypatch.setattr(video, "_planes", planes)
     monkeypatch.setattr(predict_video._Movie, "add", add)
     predict = Predictor(MIRROR, task="image", reference=True)
     path, inputs = write_video(tmp_path / "a.mp4", FRAMES * 9), predict_video.Inputs()
@@ -228,3 +247,8 @@ def test_an_interrupted_video_is_playable(tmp_path, monkeypatch):
         predict_video.predict_videos(predict, [path], tmp_path, inputs)
     assert read_video(tmp_path / "a.mp4.result.mp4")[0] == [0, 40, 80]
     assert len((tmp_path / "a.mp4.jsonl").read_text().splitlines()) == 3
+    (reader,) = readers
+    assert not stalls or str(path) in open_files()
+    has_ended.set()
+    reader.join(60)
+    assert str(path) not in open_files()

@@ -33,12 +33,12 @@ def predict_videos(
     errors, taken = [], Counter[str]()
     for source in sources:
         try:
-            with Video(source) as video:
-                name = re.sub(r"[^\w.]+", "-", video.name).strip("-.")[:100]
-                name = name if video.is_live else Path(video.name).name
-                taken[name.lower()] += 1
-                stem = output / (f"{name}.{n}" if (n := taken[name.lower()]) > 1 else name)
-                count = _write(predictor, video, stem, inputs)
+            video = Video(source)
+            name = re.sub(r"[^\w.]+", "-", video.name).strip("-.")[:100]
+            name = name if video.is_live else Path(video.name).name
+            taken[name.lower()] += 1
+            stem = output / (f"{name}.{n}" if (n := taken[name.lower()]) > 1 else name)
+            count = _write(predictor, video, stem, inputs)
             print(f"{video.name}: {count:,} frames -> {stem}.result.mp4")
         except TrtDslError as error:
             errors.append(error)
@@ -63,11 +63,11 @@ def _write(predictor: Predictor, video: Video, stem: Path, inputs: Inputs) -> in
         stem.parent.mkdir(parents=True, exist_ok=True)
         with (
             record.open("w", 1, "utf-8") as lines,
-            closing(_Movie(movie, video.stream)) as writer,
+            closing(_Movie(movie, video)) as writer,
             closing(drawn),
             bar,
         ):
-            task = bar.add_task("Frames", total=video.stream.frames or None)
+            task = bar.add_task("Frames", total=video.length)
             for time, entry, picture in drawn:
                 writer.add(picture, time)
                 print(json.dumps({"frame": count, "time": round(time, 6)} | entry), file=lines)
@@ -93,16 +93,16 @@ def _drawn(result: Result) -> tuple[float, dict[str, Any], Array]:
 class _Movie:
     """H.264 in MP4, with each frame at its own time."""
 
-    def __init__(self, path: Path, like: Any) -> None:
+    def __init__(self, path: Path, like: Video) -> None:
         self._file = pyav().open(os.path.abspath(path), "w", format="mp4")
-        self._stream = self._file.add_stream("h264", like.guessed_rate or 25)
+        self._stream = self._file.add_stream("h264", like.rate)
         self._stream.options = {"preset": "veryfast", "crf": "20"}
         self._stream.thread_type = "AUTO"
         codec = self._stream.codec_context
         codec.time_base = self._stream.time_base = _TICK
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
-        if like.sample_aspect_ratio:
-            codec.sample_aspect_ratio = like.sample_aspect_ratio
+        if like.pixel_aspect:
+            codec.sample_aspect_ratio = like.pixel_aspect
         self._ticks: int | None = None
 
     def add(self, rgb: Array, time: float) -> None:

@@ -52,8 +52,8 @@ def waiting(items: Iterable[A], most: int, fit: Callable[[list[A], A], bool]) ->
             ends.append(end)
             changed.notify_all()
 
-    run = contextvars.copy_context().run
-    (reader := threading.Thread(target=run, args=[read, iter(items)], daemon=True)).start()
+    reader = _reading(read, iter(items))
+    del items
     try:
         while True:
             with changed:
@@ -79,11 +79,12 @@ def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> It
     pending = SimpleQueue[Future[B] | BaseException]()
     room, is_left = threading.Semaphore(2 * workers), threading.Event()
 
-    def read() -> None:
+    def read(source: Iterator[A]) -> None:
         try:
             while room.acquire() and not is_left.is_set():
-                pending.put(threads.submit(function, next(items)))
+                pending.put(threads.submit(function, next(source)))
         except BaseException as end:  # which takes its turn behind the results
+            del source  # which the error would keep, through its traceback
             pending.put(end)
 
     def stop() -> None:
@@ -91,8 +92,8 @@ def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> It
         room.release()
         threads.shutdown(cancel_futures=True)
 
-    reader = threading.Thread(target=contextvars.copy_context().run, args=[read], daemon=True)
-    reader.start()
+    reader = _reading(read, items)
+    del items
     try:
         while isinstance(first := pending.get(), Future):
             result = first.result()
@@ -102,6 +103,13 @@ def _results(function: Callable[[A], B], items: Iterator[A], workers: int) -> It
             raise first
     finally:
         _leave(stop, reader, *callers)
+
+
+def _reading(read: Callable[[Iterator[A]], None], source: Iterator[A]) -> threading.Thread:
+    """The caller lets go of the source, so that a video or a camera closes when the thread ends."""
+    run = contextvars.copy_context().run
+    (reader := threading.Thread(target=run, args=[read, source], daemon=True)).start()
+    return reader
 
 
 def _leave(stop: Callable[[], None], reader: threading.Thread, *others: threading.Thread) -> None:

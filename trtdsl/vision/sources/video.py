@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,10 @@ def is_video(source: Any) -> bool:
 
 
 class Video:
-    """A context manager, whose items are frames."""
+    """Its frames can be read once, on any thread.
+
+    Only their iterator closes the file, as FFmpeg crashes if another thread does so meanwhile.
+    """
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, int) and sys.platform != "linux":
@@ -73,26 +77,25 @@ class Video:
         if not self._file.streams.video:
             self._file.close()
             raise TrtDslError(f"{self.name} has no picture. Give a video.")
-        self.stream = self._file.streams.best("video")
-        self.stream.thread_type = "SLICE" if self.is_live else "AUTO"  # frame threads add delay
-
-    def __enter__(self) -> "Video":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._stream = stream = self._file.streams.best("video")
+        stream.thread_type = "SLICE" if self.is_live else "AUTO"  # frame threads add delay
+        self.rate: Fraction = stream.guessed_rate or Fraction(25)
+        self.pixel_aspect: Fraction | None = stream.sample_aspect_ratio
+        self.length: int | None = stream.frames or None
 
     def __iter__(self) -> Iterator[Frame]:
-        pictures, rate = self._file.decode(self.stream), self.stream.guessed_rate or 25
-        start = float((self.stream.start_time or 0) * self.stream.time_base)
-        for index in itertools.count():
-            with self._explaining(index):
-                if (picture := next(pictures, None)) is None:
-                    return
-                data, layout = _planes(picture)
-            time = float(index / rate) if picture.time is None else picture.time - start
-            load = functools.partial(_rgb, picture, layout.orientation)
-            yield Frame(data, layout, Original(layout.size_of(data.shape), load, self.name, time))
+        with self._file:
+            pictures = self._file.decode(self._stream)
+            start = float((self._stream.start_time or 0) * self._stream.time_base)
+            for index in itertools.count():
+                with self._explaining(index):
+                    if (picture := next(pictures, None)) is None:
+                        return
+                    data, layout = _planes(picture)
+                time = float(index / self.rate) if picture.time is None else picture.time - start
+                load = functools.partial(_rgb, picture, layout.orientation)
+                image = Original(layout.size_of(data.shape), load, self.name, time)
+                yield Frame(data, layout, image)
 
     @contextlib.contextmanager
     def _explaining(self, frames: int = 0) -> Iterator[None]:
@@ -107,8 +110,8 @@ class Video:
 
 
 def video_frames(source: Any) -> Iterator[Frame]:
-    with Video(source) as video:
-        yield from video
+    """It is opened when the first is asked for."""
+    yield from Video(source)
 
 
 def _planes(picture: Any) -> tuple[Item, Layout]:
