@@ -18,6 +18,7 @@ from tests.support.checks import ROOT, expected, listed, network
 from tests.support.families import FAMILIES, bus_photo
 from tests.support.resize_cases import make_case
 from trtdsl import Range, models, ops, quantize, scope
+from trtdsl.ops.suppression import pick
 from trtdsl.vision import Predictor, for_frames, read_image, run_tiled
 
 
@@ -94,6 +95,19 @@ def fp32_scopes():
     boxes = torch.cat([corners, corners + 900], 2)
     net = network(lambda x, y: ops.nms(x, y, 0.4).counts, boxes.shape, scores.shape)
     yield "NMS of large boxes", net, [boxes, scores], net.evaluate(boxes, scores), None, "fp16"
+
+    def best_classes(boxes, logits):
+        logits = ops.relu(logits)
+        with scope(precision="fp32"):
+            scores, rows = ops.topk(logits.softmax(2)[..., 1:].transpose(1, 2), 50)
+            scores, boxes = scores.flatten(1), pick(boxes, rows.flatten(1))
+            return pick(scores, ops.nms(boxes, scores, 0.4, max_count=50).indices)
+
+    corners, logits = (torch.arange(50.0) * 20)[:, None].expand(2, 50, 2), torch.randn(2, 50, 5)
+    apart = torch.cat([corners, corners + 10], 2)
+    best = logits.relu().softmax(2)[..., 1:].amax(2).sort(descending=True).values
+    net = network(best_classes, apart.shape, logits.shape)
+    yield "a permute before NMS", net, [apart, logits], best, None, "fp16", 1e-2
 
 
 def default_batches():

@@ -96,11 +96,17 @@ class Release:
             config.set_timing_cache(timings := config.create_timing_cache(b""), False)
         return timings
 
-    def keep_in_fp32(self, layer: Any) -> None:
-        """Stop a weakly typed builder from computing the layer in FP16."""
+    def keep_in_fp32(self, layer: Any, has_loop: bool) -> None:
+        """Stop a weakly typed builder from computing the layer in FP16.
+
+        It may give a held shuffle FP16 input, and then fail to compile the fused layers round it.
+        It goes on to their FP32 form, unless they include a loop. So where the network has one,
+        shuffles take the type of their input.
+        """
         outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
         kinds = self.trt.LayerType
         is_exempt = layer.type in (kinds.CONSTANT, kinds.SHAPE, kinds.PLUGIN_V2, kinds.RECURRENCE)
+        is_exempt |= has_loop and layer.type == kinds.SHUFFLE
         if not is_exempt and outputs and outputs[0].dtype == self.trt.float32:
             if layer.type not in (kinds.CAST, kinds.IDENTITY):
                 layer.precision = self.trt.float32

@@ -23,6 +23,7 @@ from trtdsl.graph.size import Shape, Size, all_fixed
 from trtdsl.graph.spec import FLOATS, DType, Precision, Spec, dims
 from trtdsl.graph.tensor import Node, Tensor, node_of, spec_of
 from trtdsl.ops.constants import Constant
+from trtdsl.ops.suppression import Greedy
 
 
 class NetworkLowering:
@@ -37,6 +38,7 @@ class NetworkLowering:
         self._release, self._precision = release, precision
         self._working_type: DType = "float32"
         self._needs_fp32 = False
+        self.has_loop = False
         self.named_weights: dict[str, Array] = {}
         self._unnamed: list[tuple[Any, str]] = []
         self._plugin_data: list[Any] = []
@@ -45,6 +47,7 @@ class NetworkLowering:
 
     @without_collecting()
     def add_graph(self, graph: Graph) -> None:
+        self.has_loop = any(isinstance(node.op, Greedy) for node in graph.layers)
         for name, x in graph.inputs.items():
             dtype = self._release.port_type(x.dtype)
             tensor = self.net.add_input(name, self._release.dtype(dtype), dims(x.shape))
@@ -121,7 +124,7 @@ class NetworkLowering:
             layer = self.net.get_layer(index)
             layer.name = name if index == last - 1 else f"{name}/{index - first}"
             if is_held and self._precision != "fp32":
-                self._release.keep_in_fp32(layer)
+                self._release.keep_in_fp32(layer, self.has_loop)
 
     def _value(self, x: Tensor, dtype: DType) -> ITensor:
         forms = self._tensors.setdefault(x, {})

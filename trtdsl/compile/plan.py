@@ -27,7 +27,6 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import dims
 from trtdsl.ops.plugin_layer import Plugin
-from trtdsl.ops.suppression import Greedy
 from trtdsl.optional import pip_install
 from trtdsl.passes import is_quantised, prepare
 from trtdsl.passes.workarounds.inner_results import copy_inner_results
@@ -89,7 +88,7 @@ def lower(
         plugins=sorted(
             {(op.name, op.version, op.namespace) for op in ops if isinstance(op, Plugin)}
         ),
-        has_loop=any(isinstance(op, Greedy) for op in ops),
+        has_loop=lowering.has_loop,
         specialised_from=least,
         structure=lowering.structure(graph) if options.refittable else "",
     )

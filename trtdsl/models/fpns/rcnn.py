@@ -24,8 +24,8 @@ from trtdsl.weights import Weights
 _SIDES = [32, 64, 128, 256, 512]
 _LIMITS = Limits(0.05, 0.5, 100, 0)
 _DELTA_WEIGHTS = np.array([10, 10, 5, 5], np.float32)
-_NEVER = -1e9
-"""The logit of a row that only fills a list."""
+_NEVER = -6e4
+"""The logit of a row that only fills a list. FP16 holds it exactly, as TensorRT 8 may use that."""
 
 
 def rcnn(
