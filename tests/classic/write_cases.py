@@ -129,7 +129,7 @@ def default_batches():
         yield name, net, [boxes, scores], kept, one_to_four(net, boxes, scores)
 
 
-def volume_norms():
+def norms():
     x, weight, bias = torch.randn(2, 8, 9, 10, 11) * 3 + 200, torch.rand(8), torch.rand(8)
 
     def both(library, x):
@@ -141,6 +141,17 @@ def volume_norms():
     net = network(lambda x: both(ops, x), ("n", 8, "d", "h", "w"))
     wide = {"x": Range((1, 8, 2, 2, 2), (1, 8, 128, 128, 128), (4, 8, 128, 128, 128))}
     yield "quick: norms of a volume", net, [x], both(F, x), wide, "fp16", 1e-4
+
+    x, filters = torch.randn(2, 256, 16, 24), torch.randn(2, 256, 256, 3, 3) / 48
+    affine = torch.rand(2, 256)
+
+    def tower(library, x):  # as in the head of FCOS
+        x = library.group_norm(library.conv2d(x, filters[0], padding=1), 32, *affine)
+        return library.conv2d(library.relu(x), filters[1], padding=1)
+
+    net = network(lambda x: tower(ops, x), x.shape)
+    for name in ("quick: a group norm between convolutions", "a group norm between convolutions"):
+        yield name, net, [x], tower(F, x), None, "fp16", 1e-2
 
 
 def whole_models():
@@ -179,7 +190,7 @@ def main(folder):
         yolo.save(named / "yolo.safetensors")
         found = Predictor(yolo, reference=True, size=(640, 480))(bus_photo())
         np.save(named / "bus-boxes.npy", sorted(item.box for item in found))
-    kinds = whole_models, plugins, fp32_scopes, operators, default_batches, volume_norms
+    kinds = whole_models, plugins, fp32_scopes, operators, default_batches, norms
     for case in (case for kind in kinds for case in kind()):
         write(folder, *case)
 

@@ -35,7 +35,7 @@ from trtdsl.program.description import Description
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port
 from trtdsl.program.storing import has_parts, store_description
-from trtdsl.runtime.failures import failure
+from trtdsl.runtime.failures import failure, is_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -143,11 +143,15 @@ def _built(lowered: Lowered, options: Options, profiles: Sequence[Profile]) -> b
 
 
 def _remedy(options: Options, errors: list[str]) -> str:
+    if is_out_of_memory(errors):  # which also leaves layers with no kernel
+        return ""
+    other = "fp16" if options.precision == "fp32" else "fp32"
     older = pip_install(f"tensorrt-rtx-cu12=={options.release.trt.__version__}")
     by_sign = {
         "CUDA error 222": f" Update the NVIDIA driver, or: {older}",
         "memSize >= 0": " It can't bound a run-time size here. Give a fixed shape.",
         "verify_output_type": ' It mixes up FP16 and FP32 here. Build with precision="fp32".',
+        "not find any implementation": f' It has no kernel for a layer. Try precision="{other}".',
     }
     return "".join(remedy for sign, remedy in by_sign.items() if sign in " ".join(errors))
 
