@@ -12,7 +12,7 @@ from trtdsl.graph.apply import operator
 from trtdsl.graph.conditions import require
 from trtdsl.graph.scope import scope
 from trtdsl.graph.tensor import Tensor, node_of
-from trtdsl.ops.arguments import Ints
+from trtdsl.ops.arguments import Ints, pad_order
 from trtdsl.ops.convolution import Conv, Padding
 from trtdsl.weights import Weights
 
@@ -49,7 +49,7 @@ def conv(
     if padding_mode == "zeros" or not isinstance(op := node_of(y).op, Conv):
         return y
     with scope(w.prefix):
-        x = ops.pad(x, [margin for pair in op.margins[::-1] for margin in pair], padding_mode)
+        x = ops.pad(x, pad_order(op.margins), padding_mode)
     return convolve(x, weight, bias, stride, 0, dilation, groups)
 
 

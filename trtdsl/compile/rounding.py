@@ -20,6 +20,7 @@ from trtdsl.graph.evaluate import by_reference, evaluate
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.spec import Precision, as_dtype
 from trtdsl.graph.tensor import Node
+from trtdsl.ops.arguments import pad_order
 from trtdsl.ops.convolution import Conv, Filter
 from trtdsl.ops.normalisation import Norm
 from trtdsl.ops.plugin_layer import Plugin
@@ -172,7 +173,7 @@ def _runs_by_taps(
 
 
 def _by_taps(op: Any, x: torch.Tensor) -> torch.Tensor:
-    padded: Any = F.pad(x.float(), [n for pair in op.margins[::-1] for n in pair])
+    padded: Any = F.pad(x.float(), pad_order(op.margins))
     weight: Any = to_torch(op.weight, torch.float16).float()
     total = torch.zeros(())
     for tap in np.ndindex(weight.shape[2:]):

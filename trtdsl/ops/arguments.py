@@ -40,6 +40,11 @@ def flat(values: Sequence[Any]) -> tuple[Any, ...]:
     return items[0] if len(items) == 1 and isinstance(items[0], tuple) else items
 
 
+def pad_order(margins: Sequence[tuple[Any, Any]]) -> list[Any]:
+    """Each axis's margins before and after, as `pad` takes them: the last axis first."""
+    return [side for pair in reversed(margins) for side in pair]
+
+
 def as_array(value: ArrayLike, role: str) -> Array:
     """A read-only array that nobody else can change or free."""
     if isinstance(value, Parameter) and value.key is not None:

@@ -28,6 +28,7 @@ from trtdsl.ops.arguments import (
     fixed,
     like,
     optional_array,
+    pad_order,
     per_axis,
     plain,
 )
@@ -154,7 +155,7 @@ class Conv(Filter, tag="conv"):
     def convolve(self, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> Any:
         before, after = zip(*self.margins, strict=True)
         if before != after:
-            x, before = F.pad(x, [n for pair in self.margins[::-1] for n in pair]), (0,)
+            x, before = F.pad(x, pad_order(self.margins)), (0,)
         function = getattr(F, self.kind)
         return function(x, weight, bias, self.stride, before, self.dilation, self.groups)
 

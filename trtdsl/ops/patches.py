@@ -9,7 +9,16 @@ from trtdsl.graph.conditions import require
 from trtdsl.graph.size import Shape, Size, product
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops import elementwise as e
-from trtdsl.ops.arguments import Ints, Sizes, axis, check_ints, check_sizes, per_axis, plain
+from trtdsl.ops.arguments import (
+    Ints,
+    Sizes,
+    axis,
+    check_ints,
+    check_sizes,
+    pad_order,
+    per_axis,
+    plain,
+)
 from trtdsl.ops.constants import arange
 from trtdsl.ops.indexing import index_select
 from trtdsl.ops.padding import pad
@@ -24,7 +33,7 @@ def columns(
 
     It goes axis by axis, as TensorRT 8 can't permute the eight dimensions that a volume would have.
     """
-    sides = [side for pair in margins[::-1] for side in pair]
+    sides = pad_order(margins)
     x = pad(x, sides) if any(sides) else x
     for dim, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True), 2):
         count = (x.shape[dim] - (taps - 1) * gap - 1) // step + 1

@@ -12,7 +12,7 @@ from trtdsl.frontends.keras.model import Layer
 from trtdsl.graph.conditions import require
 from trtdsl.graph.size import Size, all_fixed, bounds, maximum
 from trtdsl.graph.tensor import Tensor
-from trtdsl.ops.arguments import check_ints, per_axis
+from trtdsl.ops.arguments import check_ints, pad_order, per_axis
 
 Margins = Sequence[tuple[Size, Size]]
 
@@ -42,7 +42,7 @@ def _settled(size: Size) -> Size:
 
 
 def _padded(x: Tensor, margins: Margins, mode: str = "constant") -> Tensor:
-    return ops.pad(x, [margin for pair in reversed(margins) for margin in pair], mode)
+    return ops.pad(x, pad_order(margins), mode)
 
 
 def _channels_first(kernel: Array) -> Array:

@@ -14,7 +14,7 @@ from trtdsl.graph.conditions import require
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Size, maximum, product
 from trtdsl.graph.tensor import Tensor
-from trtdsl.ops.arguments import check_ints
+from trtdsl.ops.arguments import check_ints, pad_order
 
 Margins: TypeAlias = list[tuple[Size, Size]]
 
@@ -44,7 +44,7 @@ def margins_of(
 
 
 def padded(x: Tensor, margins: Margins, value: float = 0) -> Tensor:
-    sides = [side for pair in reversed(margins) for side in pair]
+    sides = pad_order(margins)
     return x if all(side == 0 for side in sides) else ops.pad(x, sides, value=value)
 
 
