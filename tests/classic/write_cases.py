@@ -3,6 +3,7 @@
 Classic TensorRT may live in a Python that has no PyTorch, so the two steps are apart.
 """
 
+import functools
 import json
 import os
 import sys
@@ -142,16 +143,31 @@ def norms():
     wide = {"x": Range((1, 8, 2, 2, 2), (1, 8, 128, 128, 128), (4, 8, 128, 128, 128))}
     yield "quick: norms of a volume", net, [x], both(F, x), wide, "fp16", 1e-4
 
+
+def towers():
+    """As in the head of FCOS. TensorRT 8.6 fuses all ten norms, and gives them only FP16 input."""
     x, filters = torch.randn(2, 256, 16, 24), torch.randn(2, 256, 256, 3, 3) / 48
-    affine = torch.rand(2, 256)
+    weight, bias = torch.rand(2, 256)
 
-    def tower(library, x):  # as in the head of FCOS
-        x = library.group_norm(library.conv2d(x, filters[0], padding=1), 32, *affine)
-        return library.conv2d(library.relu(x), filters[1], padding=1)
+    def beyond_fp16(library, x):
+        with scope(precision="fp32"):
+            return library.group_norm(x * 1e6, 32, weight, bias)
 
-    net = network(lambda x: tower(ops, x), x.shape)
-    for name in ("quick: a group norm between convolutions", "a group norm between convolutions"):
-        yield name, net, [x], tower(F, x), None, "fp16", 1e-2
+    def ten(library, x, norm):
+        maps = (library.conv2d(x[:, :, n:, n:], filters[0], padding=1) for n in range(10))
+        return [library.conv2d(library.relu(norm(library, y)), filters[1], padding=1) for y in maps]
+
+    kinds = {
+        "group norms": lambda library, x: library.group_norm(x, 32, weight, bias),
+        "group norms of large values": beyond_fp16,
+        "instance norms": lambda library, x: library.instance_norm(x, weight=weight, bias=bias),
+        "layer norms": lambda library, x: library.layer_norm(
+            x.permute(0, 2, 3, 1), [256], weight, bias
+        ).permute(0, 3, 1, 2),
+    }
+    for name, norm in kinds.items():
+        net = network(functools.partial(ten, ops, norm=norm), x.shape)
+        yield f"quick: ten {name}", net, [x], ten(F, x, norm), None, "fp16", 1e-2
 
 
 def whole_models():
@@ -190,7 +206,7 @@ def main(folder):
         yolo.save(named / "yolo.safetensors")
         found = Predictor(yolo, reference=True, size=(640, 480))(bus_photo())
         np.save(named / "bus-boxes.npy", sorted(item.box for item in found))
-    kinds = whole_models, plugins, fp32_scopes, operators, default_batches, norms
+    kinds = whole_models, plugins, fp32_scopes, operators, default_batches, norms, towers
     for case in (case for kind in kinds for case in kind()):
         write(folder, *case)
 

@@ -27,6 +27,7 @@ class Fault(Flag):
     INFINITE_CONSTANT = auto()
     LONE_PRODUCT = auto()
     VOLUME_NORM = auto()
+    HELD_NORM = auto()
     FUSED_REDUCTION = auto()
     ODD_ATTENTION = auto()
     IDLE_PERMUTE = auto()
@@ -82,7 +83,7 @@ class Capabilities:
 
 
 _ONLY_IN_CLASSIC = Fault.SQUEEZED_BROADCAST | Fault.INFINITE_CONSTANT
-_ONLY_IN_8 = Fault.LONE_PRODUCT | Fault.VOLUME_NORM
+_ONLY_IN_8 = Fault.LONE_PRODUCT | Fault.VOLUME_NORM | Fault.HELD_NORM
 CLASSIC_8 = Capabilities(
     strong_typing=False,
     jit=False,

@@ -26,16 +26,22 @@ from trtdsl.graph.binding import is_named, named_part
 from trtdsl.graph.graph import Graph
 from trtdsl.graph.replay import specialise
 from trtdsl.graph.spec import dims
+from trtdsl.ops.normalisation import Norm
 from trtdsl.ops.plugin_layer import Plugin
 from trtdsl.optional import pip_install
 from trtdsl.passes import is_quantised, prepare
+from trtdsl.passes.match import Pass
+from trtdsl.passes.normalise.expand import expand
 from trtdsl.passes.workarounds.inner_results import copy_inner_results
+from trtdsl.passes.workarounds.written_norms import write_out_norms
 from trtdsl.program.bounds import bounds_of
 from trtdsl.program.description import Description
 from trtdsl.program.program import Program
 from trtdsl.program.shapes import Port
 from trtdsl.program.storing import has_parts, store_description
 from trtdsl.runtime.failures import failure, is_out_of_memory
+
+_NO_KERNEL = "not find any implementation"
 
 
 @dataclass(frozen=True)
@@ -49,14 +55,16 @@ class Lowered:
 
 
 def lowerings(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> Iterator[Lowered]:
-    """The usual form, and then one for a network whose plan drops a result."""
+    """The usual form, and then those for a plan that drops a result or fails on a norm."""
     yield lower(graph, options, metadata)
     if Fault.DROPPED_RESULT in options.release.capabilities.faults:
-        yield lower(graph, options, metadata, with_copies=True)
+        yield lower(graph, options, metadata, copy_inner_results)
+    if Fault.HELD_NORM in options.release.capabilities.faults:
+        yield lower(graph, options, metadata, lambda graph: expand(write_out_norms(graph)))
 
 
 def lower(
-    graph: Graph, options: Options, metadata: Mapping[str, Any], with_copies: bool = False
+    graph: Graph, options: Options, metadata: Mapping[str, Any], last_pass: Pass | None = None
 ) -> Lowered:
     release, whole = options.release, envelope(options.profiles)
     if is_quantised(graph) and not release.capabilities.int8:
@@ -68,7 +76,7 @@ def lower(
     graph = specialise(graph, whole.fixed)
     description = describe(graph, options, metadata)
     graph, fired = prepare(graph, options.target_for(graph))
-    graph = copy_inner_results(graph) if with_copies else graph
+    graph = last_pass(graph) if last_pass else graph
 
     ops = [node.op for node in graph.layers]
     if gpu := options.builder_gpu:
@@ -104,7 +112,12 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
         profiles = options.profiles
         if Fault.LONE_PRODUCT in faults:
             profiles = [without_lone_products(lowered.graph, each) for each in profiles]
-        plan = _built(lowered, options, profiles)
+        try:
+            plan = _built(lowered, options, profiles)
+        except FaultError as error:
+            if _NO_KERNEL in str(error) and _has_held_norms(lowered.graph, options):
+                continue
+            raise
         if Fault.SHARED_MEMORY in faults and can_widen and overfills_shared_memory(plan):
             with suppress(FaultError):  # the network may not take those sizes
                 plan = _built(lowered, options, [each.wider() for each in profiles])
@@ -119,6 +132,12 @@ def build_plan(graph: Graph, options: Options, metadata: Mapping[str, Any]) -> P
         f"{options.release} leaves a layer's result unwritten in this network, so its engine would "
         "be wrong. Try another precision, fewer outputs, or classic TensorRT."
     )
+
+
+def _has_held_norms(graph: Graph, options: Options) -> bool:
+    is_at_risk = Fault.HELD_NORM in options.release.capabilities.faults
+    has_norms = any(isinstance(node.op, Norm) for node in graph.layers)
+    return is_at_risk and options.precision != "fp32" and has_norms
 
 
 def _built(lowered: Lowered, options: Options, profiles: Sequence[Profile]) -> bytes:
@@ -151,7 +170,7 @@ def _remedy(options: Options, errors: list[str]) -> str:
         "CUDA error 222": f" Update the NVIDIA driver, or: {older}",
         "memSize >= 0": " It can't bound a run-time size here. Give a fixed shape.",
         "verify_output_type": ' It mixes up FP16 and FP32 here. Build with precision="fp32".',
-        "not find any implementation": f' It has no kernel for a layer. Try precision="{other}".',
+        _NO_KERNEL: f' It has no kernel for a layer. Try precision="{other}".',
     }
     return "".join(remedy for sign, remedy in by_sign.items() if sign in " ".join(errors))
 

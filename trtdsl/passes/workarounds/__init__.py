@@ -26,8 +26,8 @@ from trtdsl.passes.workarounds.repeated_sizes import merge_repeated_sizes
 from trtdsl.passes.workarounds.resizes import avoid_unsafe_resizes
 from trtdsl.passes.workarounds.squeezed_broadcasts import copy_before_two_broadcasts
 from trtdsl.passes.workarounds.unbatched_products import batch_all_products
-from trtdsl.passes.workarounds.volume_norms import write_out_volume_norms
 from trtdsl.passes.workarounds.without_tf32 import without_tf32
+from trtdsl.passes.workarounds.written_norms import write_out_volume_norms
 
 _WORKAROUNDS: dict[Fault, Callable[[Graph, Target], Graph]] = {
     Fault.IDLE_POOLING: lambda graph, _: expand(slice_idle_pooling(graph)),
