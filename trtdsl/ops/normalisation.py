@@ -11,7 +11,7 @@ from trtdsl.graph.apply import apply, check_tensors, operator
 from trtdsl.graph.conditions import require, require_at_least, require_equal
 from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.scope import scope
-from trtdsl.graph.size import bounds, product
+from trtdsl.graph.size import Shape, bounds, product
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import (
@@ -177,10 +177,21 @@ def _per_channel(op: Norm, b: Lowering, x: ITensor, groups: int) -> ITensor:
     return b.reshape(y, shape) if extra else y
 
 
-def standardised(x: Tensor, dim: Ints, eps: float) -> Tensor:
-    """A norm in plain layers, with no weight or bias."""
-    centred = x - x.mean(dim, keepdim=True)
-    return centred * rsqrt((centred * centred).mean(dim, keepdim=True) + eps)
+def written_out(
+    op: InstanceNorm | GroupNorm | LayerNorm, x: Tensor, dim: Ints, view: Shape | None
+) -> Tensor:
+    """A norm in plain layers, with statistics along `dim` of `x`, or of its reshape to `view`."""
+    if isinstance(op, LayerNorm):
+        scale, shift = op.affine(op.normalized_shape)
+    else:
+        scale, shift = op.affine((int(x.shape[1]),) + (1,) * (x.ndim - 2))
+    with scope(precision="fp32"):
+        wide = x.to("float32")
+        rows = wide.reshape(view) if view else wide
+        centred = rows - rows.mean(dim, keepdim=True)
+        y = centred * rsqrt((centred * centred).mean(dim, keepdim=True) + op.eps)
+        y = y.reshape(x.shape) if view else y
+        return (y * scale + shift).to(x.dtype)
 
 
 def _affine(weight: ArrayLike | None, bias: ArrayLike | None) -> tuple[Array | None, Array | None]:

@@ -13,7 +13,7 @@ from trtdsl.graph.op import ITensor, Lowering, Op
 from trtdsl.graph.size import Shape, product
 from trtdsl.graph.spec import Spec
 from trtdsl.graph.tensor import Tensor
-from trtdsl.ops.arguments import Ints, check_images, check_ints, per_axis, plain
+from trtdsl.ops.arguments import Ints, check_images, check_ints, pad_order, per_axis, plain
 from trtdsl.ops.constants import arange
 from trtdsl.ops.padding import pad, padded
 from trtdsl.ops.taps import largest_in
@@ -90,8 +90,8 @@ class MaxPool(Pool, tag="max_pool"):
     def expand(self, x: Tensor) -> Tensor | list[Tensor] | None:
         if max(self.dilation) == 1 and not self.return_indices:
             return self.as_2d(x, dilation=(1, 1)) if x.ndim == 3 else None
-        pairs = zip(self.padding[::-1], self.end_padding[::-1], strict=True)
-        margins, count = [margin for pair in pairs for margin in pair], product(x.shape[2:])
+        pairs = list(zip(self.padding, self.end_padding, strict=True))
+        margins, count = pad_order(pairs), product(x.shape[2:])
         axes = zip(self.sizes(x.shape[2:]), self.stride, self.reach, self.dilation, strict=True)
         windows = [
             arange(n)[:, None] * step + arange(0, reach, gap) for n, step, reach, gap in axes

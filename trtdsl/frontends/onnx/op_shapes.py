@@ -24,6 +24,7 @@ from trtdsl.graph.conditions import require
 from trtdsl.graph.size import Size, Symbolic, product
 from trtdsl.graph.tensor import Tensor
 from trtdsl.ops.arguments import axis as axis_of
+from trtdsl.ops.arguments import pad_order
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -191,4 +192,4 @@ def pad(
 
 
 def _backwards(margins: dict[int, tuple[Any, Any]], dims: Sequence[int]) -> list[Any]:
-    return [side for dim in reversed(dims) for side in margins.get(dim, (0, 0))]
+    return pad_order([margins.get(dim, (0, 0)) for dim in dims])

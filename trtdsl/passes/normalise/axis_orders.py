@@ -12,6 +12,7 @@ from trtdsl.graph.op import Op
 from trtdsl.graph.size import Shape, product
 from trtdsl.graph.tensor import Node
 from trtdsl.ops.activation import Activation, Softmax
+from trtdsl.ops.arguments import pad_order
 from trtdsl.ops.elementwise import Binary, Unary, Where
 from trtdsl.ops.indexing import IndexSelect, Slice
 from trtdsl.ops.joining import Cat, Split
@@ -96,7 +97,7 @@ def _pad(op: Pad, order: Order) -> Reordered:
         margins = margins[2:]
     while len(margins) > 1 and margins[0] == (0, 0) and op.mode == "constant":
         margins = margins[1:]
-    return op.with_arguments(pad=tuple(n for pair in reversed(margins) for n in pair)), order
+    return op.with_arguments(pad=tuple(pad_order(margins))), order
 
 
 def _resize(op: Resize, shape: Shape, order: Order) -> Reordered:

@@ -11,7 +11,7 @@ from trtdsl.graph.graph import Graph
 from trtdsl.graph.scope import scope
 from trtdsl.graph.size import Size, all_fixed, product
 from trtdsl.ops.activation import Softmax
-from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm, standardised
+from trtdsl.ops.normalisation import GroupNorm, InstanceNorm, LayerNorm, written_out
 from trtdsl.ops.reduction import Reduce
 from trtdsl.passes.match import Match, Pattern, Replacement, rule
 from trtdsl.passes.normalise.expand import expand
@@ -23,8 +23,8 @@ _AT_RISK = range(47 * 1024 - 512, 48 * 1024)
 
 def avoid_cached_rows(graph: Graph) -> Graph:
     """Such a row's statistics go through memory, so that no kernel keeps the row."""
-    written_out = _write_out_softmax(_write_out_norm(graph))
-    return graph if (apart := _reduce_apart(written_out)) is graph else expand(apart)
+    plain = _write_out_softmax(_write_out_norm(graph))
+    return graph if (apart := _reduce_apart(plain)) is graph else expand(apart)
 
 
 def _is_at_risk(sizes: Iterable[Size], groups: int = 1) -> bool:
@@ -36,16 +36,12 @@ def _is_at_risk(sizes: Iterable[Size], groups: int = 1) -> bool:
 def _write_out_norm(norm: Match[InstanceNorm | GroupNorm | LayerNorm]) -> Replacement:
     op, x = norm.op, norm.x
     if isinstance(op, LayerNorm):
-        kept, groups, weighted = x.ndim - len(op.normalized_shape), 1, op.normalized_shape
+        kept, groups = x.ndim - len(op.normalized_shape), 1
     else:
         kept, groups = (1, op.num_groups) if isinstance(op, GroupNorm) else (2, 1)
-        weighted = (int(x.shape[1]),) + (1,) * (x.ndim - 2)
     if not _is_at_risk(x.shape[kept:], groups):
         return None
-    scale, shift = op.affine(weighted)
-    with scope(precision="fp32"):
-        rows = x.to("float32").reshape(-1, int(product(x.shape[kept:])) // groups)
-        return (standardised(rows, 1, op.eps).reshape(x.shape) * scale + shift).to(x.dtype)
+    return written_out(op, x, 1, (-1, int(product(x.shape[kept:])) // groups))
 
 
 @rule(Pattern(Softmax))
