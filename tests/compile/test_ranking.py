@@ -64,6 +64,22 @@ def test_shifted_boxes_are_not_though_their_scores_are_right():
     assert list(judged(results, sample(0))) == ["out0"]
 
 
+@pytest.mark.parametrize(
+    ("result", "runs", "worst"),
+    [
+        ([27, 31], [[26, 32], [28, 35]], "31, where PyTorch gives 32 to 35"),
+        ([27, 31], [[27, 33]], "31, where PyTorch gives 33"),
+        ([1.0, 2.0, 3.5, 9.0], [[1.0, 2.0, 3.0, 4.25]], "9, where PyTorch gives 4.25"),
+        ([1.0, np.nan], [[1.0, np.inf]], "nan, where PyTorch gives inf"),
+        ([-np.inf, 2.0], [[1.0, 2.0]], "-inf, where PyTorch gives 1"),
+    ],
+)
+def test_a_refusal_gives_the_element_that_is_farthest_from_the_runs(result, runs, worst):
+    found = unexplained({"y": np.array(result)}, ({"y": np.array(y)} for y in runs), 2e-2)
+    wanted = f"50% of its elements, however ties are broken. The worst is {worst}"
+    assert str(found["y"]) == wanted
+
+
 def test_a_sorted_value_in_its_own_place_equals_the_input_that_is_rounded_alike():
     def risen(x, f=ops):
         return f.where(f.sort(x[:, :, :8], 2).values > x, x, 0)

@@ -9,6 +9,7 @@ outputs must lie among those runs, both in place and as sorted sets of values.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,23 @@ _MOST_NOISE = 4
 _HUGE = 1e39
 _STRAYS = 0.02
 """The share of an output's elements that may have changed places as they did in no run."""
+
+
+@dataclass(frozen=True)
+class Strays:
+    """The share of an output's elements that lie outside the runs, and the one that is farthest."""
+
+    share: float
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        wanted = " to ".join(dict.fromkeys(map(_shown, (self.low, self.high))))
+        return (
+            f"{self.share:.0%} of its elements, however ties are broken. The worst is "
+            f"{_shown(self.value)}, where PyTorch gives {wanted}"
+        )
 
 
 def ranked_layers(graph: Graph) -> set[Node]:
@@ -79,10 +97,10 @@ def tail_of(graph: Graph, cut: Sequence[str], ranked: Sequence[str]) -> Graph:
 
 def unexplained(
     results: Mapping[str, Array], runs: Iterator[Mapping[str, Array]], tolerance: float
-) -> dict[str, float]:
-    """The outputs that lie outside the runs, each with the share of its elements that do."""
+) -> dict[str, Strays]:
+    """The outputs that lie outside the runs."""
     ranges: dict[str, tuple[Array, Array]] = {}
-    views, shares = {name: _views(x) for name, x in results.items()}, {}
+    views, found = {name: _views(x) for name, x in results.items()}, {}
     for run in runs:
         for name, x in run.items():
             seen = _views(x)
@@ -90,12 +108,14 @@ def unexplained(
             ranges[name] = low, high = np.minimum(low, seen), np.maximum(high, seen)
             sizes = np.abs(seen) * (np.abs(seen) < _HUGE)
             slack = tolerance * (sizes + sizes.mean()) * (x.dtype.kind not in "biu")
-            strays = (views[name] < low - slack) | (views[name] > high + slack)
+            gaps = np.maximum(low - views[name], views[name] - high) - slack
             filled = np.count_nonzero((views[name] != 0) | (seen != 0), axis=1)  # padding is zeros
-            shares[name] = float(np.max(strays.sum(1) / np.maximum(filled, 1)))
-        if max(shares.values()) <= _STRAYS:
+            shares = (gaps > 0).sum(1) / np.maximum(filled, 1)
+            worst = shares.argmax(), gaps[shares.argmax()].argmax()
+            found[name] = Strays(shares.max(), views[name][worst], low[worst], high[worst])
+        if all(strays.share <= _STRAYS for strays in found.values()):
             break
-    return {name: share for name, share in shares.items() if share > _STRAYS}
+    return {name: strays for name, strays in found.items() if strays.share > _STRAYS}
 
 
 def runs_of(
@@ -138,3 +158,8 @@ def _views(x: Array) -> Array:
     """Its elements in place, and sorted. What isn't finite becomes a large number."""
     flat = np.nan_to_num(x.astype(np.float64).reshape(-1), False, 2 * _HUGE, _HUGE, -_HUGE)
     return np.stack([flat, np.sort(flat)])
+
+
+def _shown(x: float) -> str:
+    """An element of `_views`, as it was."""
+    return {2 * _HUGE: "nan", _HUGE: "inf", -_HUGE: "-inf"}.get(x, f"{x:.7g}")

@@ -121,12 +121,9 @@ class _Check:
         tail = tail_of(trial.graph, list(self._cut), self._ranked)
         exact = {name: trial.expected[name] for name in self._cut}
         tails = runs_of(tail, {**trial.inputs, **trunk[0]}, exact, self._options)
-        for name, share in unexplained(runs[0], tails, self._tolerance).items():
+        for name, strays in unexplained(runs[0], tails, self._tolerance).items():
             what = _about(trial.source, trial.inputs, name)
-            raise FaultError(
-                f"{what} differs from PyTorch's in {share:.0%} of its elements, however ties are "
-                f"broken. {_blame(self._engine)}"
-            )
+            raise FaultError(f"{what} differs from PyTorch's in {strays}. {_blame(self._engine)}")
         return remarks
 
     @cached_property
