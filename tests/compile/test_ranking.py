@@ -34,12 +34,17 @@ def by_torchvision(x, iou=0.3, most=COUNT):
     return {f"out{n}": y for n, y in enumerate(results)}
 
 
-def judged(results, x, function=detections):
+def in_half(y):
+    return y.astype(np.float16).astype(np.float32)
+
+
+def judged(results, x, function=detections, trunk=in_half):
+    """`trunk` gives the second engine's results from the exact ones."""
     graph = graph_of(network(function, x.shape))
     cut = cut_of(graph)
     both = Graph.of(graph.inputs, {**graph.outputs, **cut})
     exact = {name: y.numpy() for name, y in evaluate(both, {"x": x}).items() if name in cut}
-    rounded = {name: y.astype(np.float16).astype(np.float32) for name, y in exact.items()}
+    rounded = {name: trunk(y) for name, y in exact.items()}
     tail = tail_of(both, list(cut), ranked_outputs(graph))
     return unexplained(results, runs_of(tail, {"x": x, **rounded}, exact, Options()), 2e-2)
 
@@ -51,6 +56,30 @@ def sample(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_another_order_of_near_ties_is_explained(seed):
     assert judged(by_torchvision(sample(seed)), sample(seed)) == {}
+
+
+def passing(x):
+    return (ops.topk(x * 2, 200).values > 1).sum(1)
+
+
+@pytest.mark.parametrize(("count", "is_right"), [(0, True), (200, True), (201, False)])
+def test_the_exact_result_is_explained_though_the_second_engine_errs_the_other_way(count, is_right):
+    x = np.full((1, 300), 0.499, np.float32)
+    found = judged({"out0": np.array([count])}, x, passing, lambda y: y * 1.004)
+    assert (found == {}) == is_right
+
+
+def test_an_engine_whose_error_is_its_own_is_explained():
+    """Classic TensorRT picks kernels by timing, so two engines of one trunk round differently."""
+    rng = np.random.default_rng(0)
+
+    def erring(y):
+        return y * rng.normal(1, 0.002, y.shape).astype(np.float32)
+
+    for _ in range(100):
+        x = rng.uniform(0.45, 0.501, (8, 300)).astype(np.float32)
+        assert judged({"out0": (erring(x * 2) > 1).sum(1)}, x, passing, erring) == {}
+    assert "out0" in judged({"out0": (erring(x * 2) > 0.98).sum(1)}, x, passing, erring)
 
 
 @pytest.mark.parametrize("fault", [{"iou": 0.02}, {"iou": 0.9}, {"most": 5}])

@@ -1,9 +1,9 @@
 """Checking what follows a top-k, where a rounding error can change the order of everything.
 
 The graph is cut at the floats that lead into the ranking. The trunk, before the cut, is built as an
-engine of its own and compared as usual. The reference runs the tail on that engine's results, again
-and again with noise of the size of their error, and with ties broken at random. The real engine's
-outputs must lie among those runs, both in place and as sorted sets of values.
+engine of its own and compared as usual. The reference runs the tail on that engine's results and on
+its own, again and again with noise of the size of their difference, and with ties broken at random.
+The real engine's outputs must lie among those runs, both in place and as sorted sets of values.
 """
 
 from __future__ import annotations
@@ -28,9 +28,12 @@ from trtdsl.ops.reduction import TopK
 from trtdsl.ops.selection import Nonzero
 from trtdsl.optional import torch
 
-_MOST_RUNS = 48
-_MOST_NOISE = 4
-"""In the last runs, as a multiple of the trunk's own error."""
+_RAMP = 48
+_PEAKS = (4, 2, 4 / 3, 1)
+"""Over `_RAMP` runs for each, the noise grows to that multiple of the trunk's own error.
+
+A right engine is one more draw, so it now and then lies outside the first ramp's runs.
+"""
 _HUGE = 1e39
 _STRAYS = 0.02
 """The share of an output's elements that may have changed places as they did in no run."""
@@ -121,7 +124,10 @@ def unexplained(
 def runs_of(
     tail: Graph, given: Mapping[str, Array], exact: Mapping[str, Array], options: Options
 ) -> Iterator[dict[str, Array]]:
-    """`given` has the tail's inputs as an engine worked them out, and `exact` the reference's."""
+    """`given` has the tail's inputs as an engine worked them out, and `exact` the reference's.
+
+    Runs start from each in turn, as the real engine may have other kernels, and so another error.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def step(run: int, node: Node, *inputs: torch.Tensor) -> Any:
@@ -133,19 +139,33 @@ def runs_of(
             return _with_other_ties(node.op, rounded(inputs[0]), generator)
         return rounded(node.op.reference(*map(rounded, inputs)))
 
-    for run in range(_MOST_RUNS):
+    sizes = [peak * place / _RAMP for peak in _PEAKS for place in range(_RAMP)]
+    for run, size in enumerate(sizes):
         values = {}
         for name, x in tail.inputs.items():
             value = values[x] = to_torch(given[name], getattr(torch, x.dtype))
-            if run > 1 and name in exact:
-                error = (value - to_torch(exact[name])).nan_to_num(0, 0, 0).abs()
-                typical = error.sum() / value.nan_to_num(0, 0, 0).abs().sum().clamp(min=1e-30)
-                spread = error + typical * value.nan_to_num(0, 0, 0).abs()
-                noise = torch.randn(value.shape, generator=generator) * spread
-                values[x] = (value + noise * _MOST_NOISE * run / _MOST_RUNS).to(value.dtype)
+            if name in exact:
+                truth = to_torch(exact[name], value.dtype)
+                start = truth if run // 2 % 2 else value  # each of them both rounded and not
+                values[x] = start + _noise(value, truth, size, generator) if run > 3 else start
         with torch.no_grad():
             results = run_layers(tail, values, partial(step, run))
         yield {name: to_numpy(x) for name, x in results.items()}
+
+
+def _noise(
+    value: torch.Tensor, truth: torch.Tensor, size: float, generator: torch.Generator
+) -> torch.Tensor:
+    """It goes by each element's own error, and by the tensor's typical one.
+
+    A part of it is shared. Without that it mostly raises a count of boxes, as more scores lie just
+    under a threshold than over it.
+    """
+    error, sizes = (x.float().nan_to_num(0, 0, 0).abs() for x in (value - truth, value))
+    spread = error + error.sum() / sizes.sum().clamp(min=1e-30) * sizes
+    own = size * torch.randn(value.shape, generator=generator)
+    shared = 2 * torch.rand((), generator=generator) - 1
+    return ((own + shared) * spread).to(value.dtype)
 
 
 def _with_other_ties(op: TopK, x: torch.Tensor, generator: torch.Generator) -> Any:
